@@ -1,0 +1,30 @@
+"""The exceptions that a user's mistake can raise. Each message is complete on its own."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OOBoostError(Exception):
+    """Base of every error that ooboost raises on purpose."""
+
+
+class ParameterError(OOBoostError, ValueError):
+    """A parameter is unknown, out of range, or in conflict with another."""
+
+
+class DataError(OOBoostError, ValueError):
+    """The input cannot be read, or its values do not suit the job."""
+
+
+class FormatError(OOBoostError, ValueError):
+    """A model file or a store is damaged, foreign, or from a newer release."""
+
+
+class ResourceError(OOBoostError, RuntimeError):
+    """There is too little memory or disk, or an output cannot be written."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest known name, or nothing when none is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

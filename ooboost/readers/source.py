@@ -1,0 +1,111 @@
+"""What every reader offers: a table's columns, and its rows in batches of bounded size."""
+
+from __future__ import annotations
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+class Kind(enum.Enum):
+    """What a column holds, whatever type the file uses for it."""
+
+    NUMBER = "number"
+    BOOLEAN = "boolean"
+    TEXT = "text"
+    TIMESTAMP = "timestamp"
+    DURATION = "duration"
+    UNSUPPORTED = "unsupported"
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A text column: `values[codes[row]]`, where a code of -1 is missing.
+
+    `values` is an Arrow string array in no set order, without nulls or repeats. It may hold
+    entries that no row uses.
+    """
+
+    codes: NDArray[np.int32]
+    values: pa.Array
+
+
+# Numbers are contiguous float32, float64, int8 to int64, or uint8. NaN is missing.
+Column = NDArray[Any] | Levels
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows. The arrays stay valid after the next batch is read."""
+
+    n_rows: int
+    columns: dict[str, Column]
+    # The request's `keep` columns, with their own types and values.
+    kept: pa.RecordBatch | None
+    # The file that the rows come from, or the source's name. A batch never spans two files.
+    origin: str
+    # Says where a row of this batch stands, such as "a.csv, line 7". Called for errors only.
+    locate: Callable[[int], str]
+    # The share of the source read so far, where that is known.
+    progress: float | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read, each as a given kind. `Kind.TEXT` gives `Levels`, the rest numbers."""
+
+    columns: Mapping[str, Kind]
+    keep: Sequence[str] = ()
+    batch_bytes: int = 16 << 20
+    n_threads: int = 1
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Overrides of what a reader would otherwise find out by itself."""
+
+    format: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    encoding: str | None = None
+    date_format: str | None = None
+    where: str | None = None
+    # Values that mean missing, by column name. The key "*" stands for every column that
+    # `missing_exempt` does not list.
+    missing: Mapping[str, Sequence[float | str]] = field(default_factory=dict)
+    missing_exempt: Sequence[str] = ()
+
+
+class Source(ABC):
+    """A table that can be streamed."""
+
+    name: str
+    kinds: dict[str, Kind]
+    # Columns that are in the table but are features only when named, such as Hive partitions.
+    optional: frozenset[str] = frozenset()
+    # Known only where it costs no pass over the data.
+    n_rows: int | None = None
+    # Whether a second pass is possible, and about as cheap as reading a raw copy from disk.
+    cheap_to_reread: bool = False
+    # The files behind the table, in reading order.
+    files: Sequence[str] = ()
+
+    @abstractmethod
+    def resolve(self, name: str) -> str:
+        """The table's own spelling of a column's name, or a `DataError` that names it."""
+
+    @abstractmethod
+    def memory_needed(self, request: Request) -> int:
+        """A bound on the resident bytes that `read` adds, with one batch held by the caller."""
+
+    @abstractmethod
+    def read(self, request: Request) -> Iterator[Batch]:
+        """The rows in order, in batches that are never empty, keyed by the request's names."""
