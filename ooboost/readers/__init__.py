@@ -1,0 +1,6 @@
+"""Streams files and tables as batches of columns. Nothing else knows CSV, Parquet or frames."""
+
+from ooboost.readers.opening import open_source
+from ooboost.readers.source import Batch, Column, Kind, Levels, ReadOptions, Request, Source
+
+__all__ = ["Batch", "Column", "Kind", "Levels", "ReadOptions", "Request", "Source", "open_source"]

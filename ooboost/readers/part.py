@@ -1,0 +1,109 @@
+"""What each format supplies: one file or table, as Arrow arrays in chunks of bounded size."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ooboost.readers.source import Kind, Request
+
+MIB = 1 << 20
+
+# The columns to fetch, in the part's own spelling. The kind is what the column will be turned
+# into, so that a format can decode straight to it. None asks for the values as they are stored.
+Wanted = Mapping[str, Kind | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """A column of one part."""
+
+    type: pa.DataType
+    # None where no value has been seen.
+    kind: Kind | None
+    optional: bool = False
+    # How numbers and dates are spelled, where they are stored as text.
+    decimal: str | None = None
+    date_format: str | None = None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of one part."""
+
+    n_rows: int
+    arrays: dict[str, pa.Array]
+    locate: Callable[[int], str]
+    # The share of the part read so far, where that is known.
+    progress: float | None
+
+
+class Part(ABC):
+    """One file or table of a source."""
+
+    name: str
+    fields: Mapping[str, Field]
+    n_rows: int | None = None
+    # The part's share of the work of reading its source, in any unit that all parts share.
+    size: int = 1
+    cheap_to_reread: bool = False
+
+    @abstractmethod
+    def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
+        """The wanted columns, in chunks of about `request.batch_bytes` once decoded."""
+
+    @abstractmethod
+    def memory_needed(self, wanted: Wanted, request: Request) -> int:
+        """A bound on the resident bytes that reading and converting the chunks adds."""
+
+
+def row_locator(table: str, first_row: int) -> Callable[[int], str]:
+    """Names a chunk's rows by their number in the table, counted from 1."""
+    return lambda row: f"{table}, row {first_row + row + 1}"
+
+
+@functools.lru_cache(maxsize=256)
+def kind_of(data_type: pa.DataType) -> Kind | None:
+    """The kind of an Arrow type, or None for the type that holds only nulls."""
+    types = pa.types
+    if types.is_dictionary(data_type):
+        return Kind.UNSUPPORTED if kind_of(data_type.value_type) is Kind.UNSUPPORTED else Kind.TEXT
+    if isinstance(data_type, pa.BaseExtensionType):
+        return kind_of(data_type.storage_type)
+    if types.is_null(data_type):
+        return None
+    if types.is_integer(data_type) or types.is_floating(data_type) or types.is_decimal(data_type):
+        return Kind.NUMBER
+    if types.is_boolean(data_type):
+        return Kind.BOOLEAN
+    if data_type in (pa.string(), pa.large_string(), pa.string_view()):
+        return Kind.TEXT
+    if types.is_timestamp(data_type) or types.is_date(data_type):
+        return Kind.TIMESTAMP
+    if types.is_duration(data_type) or types.is_time(data_type):
+        return Kind.DURATION
+    return Kind.UNSUPPORTED
+
+
+def typed_field(data_type: pa.DataType, optional: bool = False) -> Field:
+    """The field of a column whose format states its type."""
+    return Field(data_type, kind_of(data_type), optional)
+
+
+def decoded_width(data_type: pa.DataType) -> int:
+    """The bytes that a value takes on its way into a batch, apart from the letters of a text."""
+    if pa.types.is_floating(data_type) or pa.types.is_integer(data_type):
+        # A null turns even the narrowest integer into a float32.
+        return max(4, data_type.byte_width)
+    if pa.types.is_boolean(data_type):
+        return 4
+    return 48 if pa.types.is_decimal(data_type) else 16
+
+
+def rows_per_chunk(request: Request, row_bytes: float) -> int:
+    """How many rows fill a batch. The cap keeps Ctrl-C prompt on a narrow table of text."""
+    return max(1, min(int(request.batch_bytes / max(row_bytes, 1)), 1 << 19))

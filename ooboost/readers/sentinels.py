@@ -1,0 +1,41 @@
+"""The values that the `missing` option declares missing in a column."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from ooboost.readers.names import matching_names
+from ooboost.readers.source import ReadOptions
+
+
+@dataclass(frozen=True)
+class Sentinels:
+    """Each sentinel in both forms, since -1 and "-1" must mean the same in every format."""
+
+    numbers: tuple[float, ...] = ()
+    texts: tuple[str, ...] = ()
+
+
+def sentinels_by_column(options: ReadOptions, names: Collection[str]) -> dict[str, Sentinels]:
+    """The sentinels of each of a table's columns."""
+    exempt = {match for name in options.missing_exempt for match in matching_names(name, names)}
+    shared = _both_forms(options.missing.get("*", ()))
+    found = {name: Sentinels() if name in exempt else shared for name in names}
+    for key, values in options.missing.items():
+        for name in matching_names(key, names):
+            found[name] = _both_forms([*found[name].texts, *values])
+    return found
+
+
+def _both_forms(values: Iterable[float | str]) -> Sentinels:
+    numbers, texts = [], []
+    for value in values:
+        texts.append(str(value).strip())
+        with contextlib.suppress(ValueError):
+            number = float(value)
+            numbers.append(number)
+            if not isinstance(value, str) and number.is_integer():
+                texts.append(str(int(value)))
+    return Sentinels(tuple(dict.fromkeys(numbers)), tuple(texts))
