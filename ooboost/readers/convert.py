@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,7 @@ def convert(array: pa.Array, kind: Kind, field: Field, sentinels: Sentinels) -> 
         numbers = _plain_numbers(array)
     else:
         numbers = _to_numbers(plain_values(array), kind, field, sentinels)
-    for sentinel in (
-        _timestamp_sentinels(sentinels) if kind is Kind.TIMESTAMP else sentinels.numbers
-    ):
+    for sentinel in sentinels.seconds if kind is Kind.TIMESTAMP else sentinels.numbers:
         numbers = _with_nan(numbers, numbers != sentinel)
     return numbers
 
@@ -59,6 +58,12 @@ def plain_values(array: pa.Array) -> pa.Array:
 
 def parse_text(text: pa.Array, kind: Kind, field: Field, sentinels: Sentinels) -> pa.Array:
     """Text as an Arrow array of another kind."""
+    if kind is Kind.BOOLEAN:
+        # There are few spellings, so each is parsed once. An error is placed by the plain way.
+        encoded = text.dictionary_encode()
+        with contextlib.suppress(parsing.BadValueError):
+            spellings = parse_text(encoded.dictionary, Kind.NUMBER, field, sentinels)
+            return spellings.take(encoded.indices)
     text = parsing.without_missing(text, (*parsing.MISSING_SPELLINGS, *sentinels.texts))
     if kind is Kind.TIMESTAMP:
         return parsing.parse_timestamps(text, field.date_format)
@@ -123,15 +128,6 @@ def _seconds(array: pa.Array) -> NDArray[np.float64]:
     return _with_nan(seconds, valid_mask(array)) if array.null_count else seconds
 
 
-def _timestamp_sentinels(sentinels: Sentinels) -> list[float]:
-    if not sentinels.texts:
-        return []
-    texts = text_array(sentinels.texts)
-    dates = texts.filter(to_arrow(parsing.matches(texts, r"^[1-9]\d{3}-[01][1-9]|^\d{4}-10")))
-    dates = dates.filter(to_arrow(parsing.matches(dates, parsing.ISO_DATE)))
-    return list(_seconds(parsing.parse_timestamps(dates, None)))
-
-
 def _to_levels(array: pa.Array, field: Field, sentinels: Sentinels) -> Levels:
     if array.null_count == len(array):
         return Levels(np.full(len(array), -1, np.int32), text_array([]))
@@ -185,7 +181,8 @@ def _spell(values: pa.Array) -> pa.Array:
     text = values.cast(pa.string())
     if pa.types.is_floating(values.type):
         numbers = _plain_numbers(values)
-        whole = (np.abs(numbers) < 2.0**63) & (numbers == np.floor(numbers))
+        with np.errstate(invalid="ignore"):
+            whole = (np.abs(numbers) < 2.0**63) & (numbers == np.floor(numbers))
         integers = to_arrow(np.where(whole, numbers, 0).astype(np.int64))
         return pc.if_else(to_arrow(whole), integers.cast(pa.string()), text)
     if pa.types.is_decimal(values.type) or kind is Kind.TIMESTAMP:

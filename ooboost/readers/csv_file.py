@@ -12,7 +12,7 @@ from ooboost.readers.csv_kinds import infer_fields
 from ooboost.readers.csv_layout import sample_csv
 from ooboost.readers.csv_records import Piece, Splitter
 from ooboost.readers.csv_text import TextInput, decode
-from ooboost.readers.parsing import MISSING_SPELLINGS
+from ooboost.readers.parsing import DOUBTFUL_MARK, MISSING_SPELLINGS
 from ooboost.readers.part import MIB, Chunk, Part, Wanted, rows_per_chunk
 from ooboost.readers.polars_runtime import load_polars, polars_errors, polars_memory
 from ooboost.readers.source import Kind, ReadOptions, Request
@@ -31,8 +31,7 @@ class CsvPart(Part):
         earlier = first.fields if first else {}
         sample = sample_csv(text.head(), self.name, options, list(earlier))
         self._layout = sample.layout
-        self.has_rows = bool(sample.columns[0])
-        if sample.is_whole_file and not self.has_rows:
+        if not sample.has_rows:
             self.n_rows = 0
         columns = dict(zip(sample.names, sample.columns, strict=True))
         self.fields = infer_fields(
@@ -71,18 +70,38 @@ class _Parser:
             for name, kind in wanted.items()
             if kind is Kind.NUMBER and part.fields[name].kind in (Kind.NUMBER, None)
         }
-        self._decimal_comma = any(field.decimal == "," for field in part.fields.values())
-        # For each numeric column, the spelling of a missing value that it was last seen to use.
+        marks = {name: part.fields[name].decimal for name in self._numbers}
+        self._decimal_comma = "," in marks.values()
+        if self._decimal_comma:
+            self._numbers = {name for name, mark in marks.items() if mark == ","}
+        # Polars takes a point for a decimal point even where it may group thousands.
+        self._pointless = {name for name in self._numbers if marks[name] in (",", DOUBTFUL_MARK)}
+        # For each numeric column, the one spelling of a missing value that Polars is to expect.
         self._null_spellings: dict[str, str] = {}
 
     def parse(self, piece: Piece) -> dict[str, pa.Array]:
         if not self._wanted:
             return {}
+        has_points = self._pointless and b"." in piece.text
         try:
-            frame = self._read(piece, self._numbers)
+            frame = self._read(piece, self._numbers - (self._pointless if has_points else set()))
         except polars_errors():
             frame = self._read_as_text(piece)
-        return {name: frame.get_column(name).to_arrow() for name in self._wanted}
+            self._learn_from(frame)
+        return {column.name: column.to_arrow() for column in frame.get_columns()}
+
+    def _learn_from(self, frame: Any) -> None:
+        """Notes what Polars could not parse, so that the next piece need not be read twice."""
+        for name in sorted(self._numbers):
+            text = frame.get_column(name).str.strip_chars_start()
+            plain = text.str.replace(",", ".", literal=True) if self._decimal_comma else text
+            unparsed = plain.cast(self._polars.Float64, strict=False).is_null() & (text != "")
+            odd = frame.get_column(name).filter(unparsed).unique()
+            if len(odd) == 1 and odd[0].strip() in MISSING_SPELLINGS:
+                expected = dict.fromkeys(self._numbers, odd[0])
+                self._null_spellings = expected | self._null_spellings | {name: odd[0]}
+            elif len(odd):
+                self._numbers.remove(name)
 
     def _read_as_text(self, piece: Piece) -> Any:
         try:
@@ -101,6 +120,7 @@ class _Parser:
             schema={name: polars.Float64 if name in numbers else polars.String for name in names},
             columns=[position for position, name in enumerate(names) if name in self._wanted],
             decimal_comma=self._decimal_comma,
+            null_values=self._null_spellings or None,
         )
 
 

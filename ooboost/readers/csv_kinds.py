@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from ooboost.readers import parsing
-from ooboost.readers.arrays import text_array
+from ooboost.readers.arrays import text_array, to_arrow
 from ooboost.readers.part import Field
 from ooboost.readers.sentinels import sentinels_by_column
 from ooboost.readers.source import Kind, ReadOptions
 
-_CURRENCY = "[$€£¥]"
-# Wider than what can be parsed: a column of amounts such as 1,200.50 or 12% must give an error
+# Wider than what can be parsed: a column of amounts such as 12% must give an error
 # that says so, and not pass as thousands of levels.
-_NUMBER = re.compile(
-    rf"(?i)\(?[-+\u2212]?{_CURRENCY}? ?[-+]?"
-    r"((\d{1,3}([,.'\u2019\s]\d{3})+|\d+)([.,]\d*)?|[.,]\d+|inf|infinity)(e[-+]?\d+)?"
-    rf"\s?(%|{_CURRENCY})?[-)]?"
+_NUMBER = (
+    f"[(]?[-+\u2212]?{parsing.CURRENCY}? ?[-+]?"
+    "(([0-9]{1,3}([,.'\u2019 \xa0\u202f][0-9]{3})+|[0-9]+)([.,][0-9]*)?|[.,][0-9]+|inf|infinity)"
+    f"(e[-+]?[0-9]+)?[ \xa0]?(%|{parsing.CURRENCY})?[-)]?"
 )
-_BOOLEAN = re.compile("(?i)true|false")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = re.compile(
-    r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
+_DATE = (
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     rf"|\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})(,?[T ]\d\d?:.*)?"
 )
+# Both Python and Arrow match these.
 _PATTERNS = {
-    Kind.NUMBER: _NUMBER,
-    Kind.BOOLEAN: _BOOLEAN,
-    Kind.TIMESTAMP: _DATE,
-    Kind.DURATION: re.compile(parsing.CLOCK_TIME),
+    Kind.NUMBER: f"(?i)^{_NUMBER}$",
+    Kind.BOOLEAN: "(?i)^(true|false)$",
+    Kind.TIMESTAMP: f"(?i)^{_DATE}$",
+    Kind.DURATION: parsing.CLOCK_TIME,
 }
 _DATE_FORMATS = (
     *("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y"),
@@ -46,7 +45,7 @@ _MOST_ODD_SPELLINGS = 3
 
 def is_value(cell: str) -> bool:
     """Whether a cell is a number, boolean, date or duration, and so not a column's name."""
-    return any(pattern.fullmatch(cell.strip()) for pattern in _PATTERNS.values())
+    return any(re.match(pattern, cell.strip()) for pattern in _PATTERNS.values())
 
 
 def infer_fields(
@@ -66,14 +65,19 @@ def infer_fields(
         values[name] = list(counts)
         known = earlier[name].kind if name in earlier else None
         kinds[name] = known or _kind(counts, options.date_format)
-    numbers = [name for name in columns if kinds[name] is Kind.NUMBER]
-    decimal = options.decimal or _decimal_mark([values[name] for name in numbers], separator)
+    marks = {name: _decimal_mark(values[name]) for name in columns if kinds[name] is Kind.NUMBER}
+    shown = [*marks.values(), *(field.decimal for field in earlier.values())]
+    usual_mark = next(filter(None, shown), None)
     fields = {}
     for name, kind in kinds.items():
+        decimal = options.decimal or marks.get(name) or usual_mark
         date_format = options.date_format
         if kind is Kind.TIMESTAMP and not date_format:
             known_format = earlier[name].date_format if name in earlier else None
             date_format = _date_format(values[name]) or known_format
+        # Files with semicolons mostly come from where a point groups thousands.
+        if not decimal and separator == ";" and name in marks:
+            decimal = parsing.DOUBTFUL_MARK
         fields[name] = Field(pa.string(), kind, name in unnamed, decimal, date_format)
     return fields
 
@@ -81,40 +85,49 @@ def infer_fields(
 def _kind(counts: Counter[str], date_format: str | None) -> Kind | None:
     if not counts:
         return None
-    values = list(counts)
-    if (
-        date_format
-        and not parsing.parse_formatted_dates(text_array(values), date_format).null_count
-    ):
-        return Kind.TIMESTAMP
+    values, total = list(counts), counts.total()
+    if date_format:
+        dates = parsing.parse_formatted_dates(text_array(values), date_format)
+        if 2 * dates.null_count < len(dates):
+            return Kind.TIMESTAMP
+    distinct = text_array(values)
     for kind, pattern in _PATTERNS.items():
-        odd = (value for value in values if not pattern.fullmatch(value))
-        spellings = list(itertools.islice(odd, _MOST_ODD_SPELLINGS + 1))
-        n_odd = sum(counts[value] for value in spellings)
-        if not spellings:
-            return kind
-        # Each odd entry will be an error, which is better than numbers silently taken as text.
-        mostly_fits = len(spellings) <= _MOST_ODD_SPELLINGS and 2 * n_odd < counts.total()
-        are_mistakes = n_odd <= max(1, counts.total() // 20) or len(values) > 20
-        if kind is not Kind.BOOLEAN and mostly_fits and are_mistakes:
+        odd = [values[index] for index in np.flatnonzero(~parsing.matches(distinct, pattern))]
+        n_odd = sum(counts[value] for value in odd)
+        if not odd or (kind is not Kind.BOOLEAN and _are_mistakes(odd, n_odd, len(values), total)):
             return kind
     return Kind.TEXT
 
 
-def _decimal_mark(columns: Sequence[Sequence[str]], separator: str) -> str | None:
+def _are_mistakes(odd: Sequence[str], n_odd: int, n_distinct: int, total: int) -> bool:
+    """Whether odd entries should be errors, or else make their whole column text."""
+    if 200 * n_odd <= total:
+        return True
+    if len(odd) > _MOST_ODD_SPELLINGS or 2 * n_odd > total:
+        return False
+    if n_odd == 1:
+        return total > 4 or any(map(str.isdigit, odd[0]))
+    # A few levels such as 2, 3, 4 and "more" are codes. Many, beside "unknown", are numbers.
+    return 20 * n_odd <= total or n_distinct > 20
+
+
+def _decimal_mark(values: Sequence[str]) -> str | None:
     """The decimal mark, or None if no number shows it. 1,234 and 1.234 could be thousands."""
-    text = "\n".join(value for values in columns for value in values)
-    for mark in ".,":
-        if mark in text and re.search(
-            rf"(?m)[{mark}](\d\d?|\d{{4,}})(?![\d.,])|(^|[^\d.,])(0|\d{{4,}})[{mark}]\d", text
-        ):
+    text = "\n".join(values)
+    for mark, other in (".,", ",."):
+        shows_mark = (
+            rf"(?m)[{mark}](\d\d?|\d{{4,}})(?![\d.,])|(^|[^\d.,])(0|\d{{4,}})[{mark}]\d"
+            rf"|[{other}]\d{{3}}[.,]\d"
+        )
+        if ("." in text or "," in text) and re.search(shows_mark, text):
             return mark
-    return "." if separator == "," else None
+    return None
 
 
 def _date_format(values: Sequence[str]) -> str | None:
     """The one format that fits, or None for ISO dates and for those that fit several."""
-    dates = text_array(value for value in values if _DATE.fullmatch(value))
+    dates = text_array(values)
+    dates = dates.filter(to_arrow(parsing.matches(dates, _PATTERNS[Kind.TIMESTAMP])))
     if parsing.matches(dates, parsing.ISO_DATE).all() or not parsing.matches(dates, r"\d{4}").all():
         return None
     formats = [date + time for date in _DATE_FORMATS for time in _TIME_FORMATS]

@@ -21,7 +21,10 @@ from ooboost.readers.source import ReadOptions
 # In order of preference where several fit: text and numbers hold commas, but rarely tabs.
 _SEPARATORS = "\t;|,"
 _RECORDS_FOR_SEPARATOR = 100
-_CELLS_SAMPLED = 200_000
+_CELLS_SAMPLED = 100_000
+# A file after the first takes its kinds from the first.
+_CELLS_SAMPLED_AGAIN = 5_000
+_LONG_RUN = re.compile(r'([^\t;|,"]{1000})[^\t;|,"\n]+')
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +47,7 @@ class Sample:
     names: list[str]
     unnamed: frozenset[str]
     columns: list[Sequence[str]]
-    is_whole_file: bool
+    has_rows: bool
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,7 @@ class _Record:
 def sample_csv(head: bytes, name: str, options: ReadOptions, known_names: Sequence[str]) -> Sample:
     """Takes the start of a file apart. `known_names` are the columns of the files before it."""
     is_whole_file = len(head) < HEAD_BYTES
-    uses_return = b"\r" in head and head.count(b"\r") > 2 * head.count(b"\n") + 1
-    uses_return = uses_return or (b"\r" in head and b"\n" not in head)
+    uses_return = b"\r" in head and head.count(b"\r") > 3 * head.count(b"\n")
     if uses_return:
         head = head.replace(b"\r", b"\n")
     if not is_whole_file:
@@ -75,9 +77,10 @@ def sample_csv(head: bytes, name: str, options: ReadOptions, known_names: Sequen
     if not records:
         raise EmptyFileError(name)
     width = _usual_width(records)
-    records = _records(lines, skipped, separator, max(200, _CELLS_SAMPLED // width))
+    n_cells = _CELLS_SAMPLED_AGAIN if known_names else _CELLS_SAMPLED
+    records = _records(lines, skipped, separator, max(100, n_cells // width))
     if options.skip_rows is None:
-        records = records[_title_length(records, width) :]
+        records = records[_title_length(records, width, options.header) :]
     first, width = records[0], len(records[0].cells)
     rows = [record.cells for record in records[1:] if len(record.cells) == width]
     has_header = options.header
@@ -91,7 +94,9 @@ def sample_csv(head: bytes, name: str, options: ReadOptions, known_names: Sequen
     first_byte = mark + len("".join(lines[:lines_before]).encode())
     layout = Layout(separator, has_header, uses_return, lines_before + 1, first_byte)
     columns: list[Sequence[str]] = list(zip(*rows, strict=True)) or [()] * width
-    return Sample(layout, names, unnamed, columns, is_whole_file and len(records) == 1)
+    return Sample(
+        layout, names, unnamed, columns, not (is_whole_file and has_header and len(records) == 1)
+    )
 
 
 def _given_separator(options: ReadOptions) -> str | None:
@@ -129,9 +134,6 @@ def _records(lines: list[str], skipped: int, separator: str, limit: int) -> list
     return records
 
 
-_LONG_RUN = re.compile(r'([^\t;|,"]{1000})[^\t;|,"\n]+')
-
-
 def _usual_width(records: Sequence[_Record]) -> int:
     """The most frequent number of fields, or the larger of two that are as frequent."""
     counts = Counter(len(record.cells) for record in records)
@@ -152,7 +154,7 @@ def _guess_separator(lines: list[str], skipped: int, decimal: str | None) -> str
     return max(_SEPARATORS, key=fit)
 
 
-def _title_length(records: Sequence[_Record], width: int) -> int:
+def _title_length(records: Sequence[_Record], width: int, header: bool | None) -> int:
     """How many records stand above the table: those that fill few cells, before a header."""
 
     def is_title(record: _Record) -> bool:
@@ -166,11 +168,13 @@ def _title_length(records: Sequence[_Record], width: int) -> int:
     length = len(list(itertools.takewhile(is_title, records)))
     if length == len(records) or len(records[length].cells) != width:
         return 0
-    # Above a row of values, the last such record is more likely a header or a row itself.
-    following = records[length].cells
-    if length and any(map(is_value, following)) and len(records[length - 1].cells) > 1:
-        return length - 1 if not any(map(is_value, records[0].cells)) else 0
-    return length
+    is_comment = length and records[length - 1].cells[0].startswith("#")
+    if not length or is_comment or not any(map(is_value, records[length].cells)):
+        return length
+    # A row of values follows, so the last of these may be a header, or a row that is short.
+    if any(is_value(cell) for record in records[:length] for cell in record.cells):
+        return 0
+    return length if header is False and len(records[length - 1].cells) == 1 else length - 1
 
 
 def _is_header(first: Sequence[str], rows: Sequence[Sequence[str]], known: Sequence[str]) -> bool:

@@ -17,7 +17,8 @@ from ooboost.errors import DataError
 
 Mask = NDArray[np.uint64]
 
-LONGEST_RECORD = 16 << 20
+_LONGEST_RECORD = 16 << 20
+_RAGGED_HINT = "Correct the line, or set `separator` or `skip_rows` if the header was misread."
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 # Bytes are compared in blocks that stay in the CPU's cache.
 _BLOCK_BYTES = 1 << 18
@@ -78,7 +79,7 @@ class Splitter:
                 start, lines_before = int(stops[-1]), int(n_lines[-1])
             rest = text[start:]
             self._line += lines_before
-            if rest and (at_end or len(rest) > LONGEST_RECORD):
+            if rest and (at_end or len(rest) > _LONGEST_RECORD):
                 raise DataError(
                     f"{self._name}, line {self._line}: this record never ends. "
                     "A quote is not closed, or the file was cut short."
@@ -106,7 +107,7 @@ class Splitter:
             record = piece.text[stops[row] - lengths[row] : stops[row]]
             if record.strip(b" \t\r\n\x1a" + self._separator):
                 shown = record.decode(errors="replace").strip()
-                hint = "The file may have been cut short." if at_end else "Correct or remove it."
+                hint = "The file may have been cut short." if at_end else _RAGGED_HINT
                 raise DataError(
                     f"{self._name}, line {piece.lines[row]}: expected {self._n_fields} fields but "
                     f"found {n_separators[row] + 1}, in {shown[:80]!r}. {hint}"

@@ -24,19 +24,22 @@ from ooboost.readers.memory_columns import (
 from ooboost.readers.names import positional_names, require_distinct, resolve_name
 from ooboost.readers.part import (
     MIB,
+    PROBED_ROWS,
     Chunk,
     Part,
     Wanted,
+    conversion_memory,
     decoded_width,
-    kind_of,
     row_locator,
     rows_per_chunk,
     typed_field,
+    varies_in_size,
 )
 from ooboost.readers.polars_runtime import load_polars, polars_errors
-from ooboost.readers.source import Kind, Request
+from ooboost.readers.source import Request
 
-_PROBED_ROWS = 1024
+# What first use of Arrow's functions and allocator makes resident.
+_CODE_BYTES = 20 * MIB
 _LAZY_FRAME_ROWS = 1 << 16
 
 
@@ -87,10 +90,10 @@ class FramePart(Part):
 
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         fixed_bytes = sum(decoded_width(self.fields[name].type) for name in wanted)
-        varying = [name for name in wanted if _varies_in_size(self.fields[name].type)]
+        varying = [name for name in wanted if varies_in_size(self.fields[name].type)]
         start = 0
         while start < self._n_rows:
-            probe = self._slices(varying, start, min(start + _PROBED_ROWS, self._n_rows))
+            probe = self._slices(varying, start, min(start + PROBED_ROWS, self._n_rows))
             text_bytes = sum(array.nbytes / len(array) for array in probe.values())
             stop = min(start + rows_per_chunk(request, fixed_bytes + text_bytes), self._n_rows)
             locate = row_locator(self.name, self._first_row + start)
@@ -100,7 +103,7 @@ class FramePart(Part):
             start = stop
 
     def memory_needed(self, wanted: Wanted, request: Request) -> int:
-        return 24 * MIB + 4 * request.batch_bytes
+        return _CODE_BYTES + conversion_memory(self, wanted, request)
 
     def _slices(self, names: Iterable[str], start: int, stop: int) -> dict[str, pa.Array]:
         arrays = {}
@@ -135,7 +138,7 @@ class StreamPart(Part):
             first_row += frame.n_rows or 0
 
     def memory_needed(self, wanted: Wanted, request: Request) -> int:
-        return 24 * MIB + 4 * request.batch_bytes
+        return _CODE_BYTES + conversion_memory(self, wanted, request)
 
     def _frame(self, table: Any, first_row: int) -> FramePart:
         if not is_table(table):
@@ -178,12 +181,13 @@ def already_read(name: str) -> DataError:
 def _lazy_frame_part(query: Any) -> StreamPart:
     name = "the LazyFrame"
     polars = load_polars()
+    failures: tuple[type[BaseException], ...] = (*polars_errors(), OSError)
 
     @contextlib.contextmanager
     def running() -> Iterator[None]:
         try:
             yield
-        except (*polars_errors(), OSError) as error:
+        except failures as error:
             raise DataError(f"Cannot read {name}: {str(error).splitlines()[0]}") from None
 
     def frames() -> Iterator[Any]:
@@ -229,8 +233,3 @@ def _named_columns(table: Any) -> list[tuple[str, MemoryColumn]]:
             "your data with reshape(-1, 1) for one column, or reshape(1, -1) for one row."
         )
     return [(str(name), memory_column(values, str(name))) for name, values in pairs]
-
-
-def _varies_in_size(data_type: pa.DataType) -> bool:
-    is_dictionary = pa.types.is_dictionary(data_type)
-    return kind_of(data_type) in (Kind.TEXT, Kind.UNSUPPORTED) and not is_dictionary

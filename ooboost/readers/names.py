@@ -29,6 +29,8 @@ def resolve_name(name: str, known: Collection[str], table: str) -> str:
     listed = ", ".join(map(repr, list(known)[:_MOST_NAMES_LISTED]))
     more = ", ..." if len(known) > _MOST_NAMES_LISTED else ""
     hint = did_you_mean(name, known) or f" Its columns are {listed}{more}."
+    if list(known) == positional_names(len(known)):
+        hint += " If it is a CSV file whose first row holds the names, set `header`."
     raise DataError(f"{table} has no column {name!r}.{hint}")
 
 

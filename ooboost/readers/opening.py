@@ -82,7 +82,7 @@ def _open_files(patterns: Sequence[str], options: ReadOptions) -> Source:
             if len(locations) == 1:
                 raise
             continue
-        if first_csv is None and isinstance(part, CsvPart) and part.has_rows:
+        if first_csv is None and isinstance(part, CsvPart) and part.n_rows != 0:
             first_csv = part
         part = sharing_fields(part)
         parts.append(sharing_fields(PartitionedPart(part, location, keys)) if keys else part)

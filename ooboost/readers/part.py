@@ -12,6 +12,10 @@ import pyarrow as pa
 from ooboost.readers.source import Kind, Request
 
 MIB = 1 << 20
+# How many rows are decoded to learn how long their text is.
+PROBED_ROWS = 256
+_MOST_ROWS = 1 << 18
+_HASHING_BYTES = 256
 
 # The columns to fetch, in the part's own spelling. The kind is what the column will be turned
 # into, so that a format can decode straight to it. None asks for the values as they are stored.
@@ -104,6 +108,24 @@ def decoded_width(data_type: pa.DataType) -> int:
     return 48 if pa.types.is_decimal(data_type) else 16
 
 
+def varies_in_size(data_type: pa.DataType) -> bool:
+    """Whether a type's values take more than `decoded_width` says, by an amount that varies."""
+    is_dictionary = pa.types.is_dictionary(data_type)
+    return kind_of(data_type) in (Kind.TEXT, Kind.UNSUPPORTED) and not is_dictionary
+
+
+def conversion_memory(part: Part, wanted: Wanted, request: Request) -> int:
+    """A bound for the caller's batch, the next chunk, its copies, and what allocators cache."""
+    types = [part.fields[name].type for name in wanted]
+    row_bytes = sum(map(decoded_width, types))
+    rows = min(rows_per_chunk(request, row_bytes), part.n_rows or _MOST_ROWS)
+    if any(map(varies_in_size, types)):
+        return 7 * request.batch_bytes
+    # Each column in turn may need a hash table of its values, or their spelling.
+    hashing = _HASHING_BYTES if Kind.TEXT in wanted.values() else 0
+    return rows * (4 * row_bytes + hashing)
+
+
 def rows_per_chunk(request: Request, row_bytes: float) -> int:
     """How many rows fill a batch. The cap keeps Ctrl-C prompt on a narrow table of text."""
-    return max(1, min(int(request.batch_bytes / max(row_bytes, 1)), 1 << 19))
+    return max(1, min(int(request.batch_bytes / max(row_bytes, 1)), _MOST_ROWS))

@@ -2,26 +2,84 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
+import threading
 from types import ModuleType
 
+from ooboost.errors import ResourceError
 from ooboost.readers.part import MIB
+
+_THREADS_VARIABLE = "POLARS_MAX_THREADS"
+_PROBE_SECONDS = 2.0
+_forked_after_import = False
 
 
 def load_polars(n_threads: int | None = None) -> ModuleType:
-    """The Polars module."""
-    import polars
-
-    return polars
-
-
-def polars_memory(n_threads: int) -> int:
-    """The resident bytes that Polars itself adds: its code, and a heap for each thread."""
-    return (40 if "polars" in sys.modules else 80) * MIB
+    """The Polars module. Its pool has `n_threads` threads if this call is what starts it."""
+    if "polars" not in sys.modules:
+        return _start_polars(n_threads)
+    if _may_be_forked() and not _pool_answers(os.getpid()):
+        raise ResourceError(
+            "Polars cannot run in a process that was forked after using it, and CSV files, "
+            "`where` and Polars frames need it. Start the process with "
+            "multiprocessing.get_context('spawn')."
+        )
+    return sys.modules["polars"]
 
 
 def polars_errors() -> tuple[type[BaseException], ...]:
     """What Polars raises on bad input."""
     exceptions = sys.modules["polars"].exceptions
     return (exceptions.PolarsError, exceptions.PanicException)
+
+
+def polars_memory(n_threads: int) -> int:
+    """The resident bytes that Polars itself adds: its code, and a heap for each thread."""
+    if "polars" in sys.modules:
+        return (28 + 3 * load_polars().thread_pool_size()) * MIB
+    return (56 + 3 * n_threads) * MIB
+
+
+def _start_polars(n_threads: int | None) -> ModuleType:
+    sets_threads = n_threads is not None and _THREADS_VARIABLE not in os.environ
+    if sets_threads:
+        os.environ[_THREADS_VARIABLE] = str(n_threads)
+    try:
+        import polars
+
+        _use_pools(polars)
+    finally:
+        if sets_threads:
+            del os.environ[_THREADS_VARIABLE]
+    return polars
+
+
+def _use_pools(polars: ModuleType) -> None:
+    polars.read_csv(b"a\n1\n")
+    polars.thread_pool_size()
+
+
+def _may_be_forked() -> bool:
+    # The hook below misses a fork that came before this module was imported.
+    multiprocessing = sys.modules.get("multiprocessing")
+    return _forked_after_import or bool(multiprocessing and multiprocessing.parent_process())
+
+
+@functools.cache
+def _pool_answers(process_id: int) -> bool:
+    """A fork copies Polars' pool without its threads, and only a trial shows if it had started."""
+    probe = threading.Thread(target=_use_pools, args=[sys.modules["polars"]], daemon=True)
+    probe.start()
+    probe.join(_PROBE_SECONDS)
+    return not probe.is_alive()
+
+
+def _note_fork() -> None:
+    global _forked_after_import
+    _forked_after_import = "polars" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -12,25 +13,27 @@ from ooboost.readers.source import ReadOptions
 
 @dataclass(frozen=True)
 class Sentinels:
-    """Each sentinel in both forms, since -1 and "-1" must mean the same in every format."""
+    """Each sentinel in every form, since -1 and "-1" must mean the same in every format."""
 
     numbers: tuple[float, ...] = ()
     texts: tuple[str, ...] = ()
+    # Those that are ISO dates, as seconds since the epoch.
+    seconds: tuple[float, ...] = ()
 
 
 def sentinels_by_column(options: ReadOptions, names: Collection[str]) -> dict[str, Sentinels]:
     """The sentinels of each of a table's columns."""
     exempt = {match for name in options.missing_exempt for match in matching_names(name, names)}
-    shared = _both_forms(options.missing.get("*", ()))
+    shared = _all_forms(options.missing.get("*", ()))
     found = {name: Sentinels() if name in exempt else shared for name in names}
     for key, values in options.missing.items():
         for name in matching_names(key, names):
-            found[name] = _both_forms([*found[name].texts, *values])
+            found[name] = _all_forms([*found[name].texts, *values])
     return found
 
 
-def _both_forms(values: Iterable[float | str]) -> Sentinels:
-    numbers, texts = [], []
+def _all_forms(values: Iterable[float | str]) -> Sentinels:
+    numbers, texts, seconds = [], [], []
     for value in values:
         texts.append(str(value).strip())
         with contextlib.suppress(ValueError):
@@ -38,4 +41,7 @@ def _both_forms(values: Iterable[float | str]) -> Sentinels:
             numbers.append(number)
             if not isinstance(value, str) and number.is_integer():
                 texts.append(str(int(value)))
-    return Sentinels(tuple(dict.fromkeys(numbers)), tuple(texts))
+        with contextlib.suppress(ValueError):
+            moment = datetime.datetime.fromisoformat(texts[-1])
+            seconds.append(moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp())
+    return Sentinels(tuple(dict.fromkeys(numbers)), tuple(texts), tuple(seconds))

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import dataclasses
+import heapq
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -22,6 +25,8 @@ from ooboost.readers.sentinels import Sentinels, sentinels_by_column
 from ooboost.readers.source import Batch, Kind, ReadOptions, Request, Source
 
 Converted = TypeVar("Converted")
+
+_PARTS_MEASURED = 16
 
 
 class TableSource(Source):
@@ -49,7 +54,9 @@ class TableSource(Source):
         if self._options.where:
             filtering = polars_memory(request.n_threads) + 2 * request.batch_bytes
         row_filter = self._row_filter(request)
-        plans = (_Plan(part, self, request, row_filter, self._options) for part in self._parts)
+        # Asking a file may cost a look at its footer, so the largest stand for the others.
+        largest = heapq.nlargest(_PARTS_MEASURED, self._parts, key=lambda part: part.size)
+        plans = (_Plan(part, self, request, row_filter, self._options) for part in largest)
         return filtering + max(plan.part.memory_needed(plan.wanted, request) for plan in plans)
 
     def read(self, request: Request) -> Iterator[Batch]:
@@ -85,7 +92,7 @@ class TableSource(Source):
                     del chunk
                 size_read += part.size
         finally:
-            pa.default_memory_pool().release_unused()
+            _give_memory_back()
 
 
 class _Plan:
@@ -190,6 +197,12 @@ class _Plan:
                 f"{self.part.name}: column {name!r} is nested or binary ({field.type}), so a model "
                 f"cannot use it. Leave it out with drop=[{name!r}], or --drop on the command line."
             )
+
+
+def _give_memory_back() -> None:
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _takeable(array: pa.Array) -> pa.Array:
