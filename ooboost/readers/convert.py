@@ -131,19 +131,22 @@ def _seconds(array: pa.Array) -> NDArray[np.float64]:
 def _to_levels(array: pa.Array, field: Field, sentinels: Sentinels) -> Levels:
     if array.null_count == len(array):
         return Levels(np.full(len(array), -1, np.int32), text_array([]))
-    if not isinstance(array, pa.DictionaryArray):
+    is_encoded = isinstance(array, pa.DictionaryArray)
+    if not is_encoded:
         array = _hashable(array).dictionary_encode()
-    elif len(array.dictionary) > 2 * len(array):
+    indices, values = array.indices, _storage(array.dictionary)
+    if len(values) > 2 * len(indices):
         # Each slice of a table carries the whole dictionary, which may be far longer than it.
-        used = array.indices.dictionary_encode()
-        values = _storage(array.dictionary).take(used.dictionary)
-        array = pa.DictionaryArray.from_arrays(used.indices, values, safe=False)
+        used = indices.dictionary_encode()
+        indices, values = used.indices, values.take(used.dictionary)
     # Only the distinct values are spelled out, and two of them may come out the same.
-    levels = _level_text(_storage(array.dictionary), field, sentinels).dictionary_encode()
-    codes = _codes(array.indices)
-    if len(levels.dictionary) < len(levels):
-        codes = np.append(_codes(levels.indices), np.int32(-1))[codes]
-    return Levels(codes, levels.dictionary.cast(pa.string()))
+    codes, text = _codes(indices), _level_text(values, field, sentinels)
+    if is_encoded or not text.equals(values):
+        levels = text.dictionary_encode()
+        if len(levels.dictionary) < len(levels):
+            codes = np.append(_codes(levels.indices), np.int32(-1))[codes]
+        text = levels.dictionary
+    return Levels(codes, text.cast(pa.string()))
 
 
 def _hashable(array: pa.Array) -> pa.Array:

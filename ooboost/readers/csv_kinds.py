@@ -34,6 +34,7 @@ _PATTERNS = {
     Kind.TIMESTAMP: f"(?i)^{_DATE}$",
     Kind.DURATION: parsing.CLOCK_TIME,
 }
+_SMALL_INTEGER = re.compile("-?[0-9]{1,9}")
 _DATE_FORMATS = (
     *("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y"),
     *("%m-%d-%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"),
@@ -78,7 +79,8 @@ def infer_fields(
         # Files with semicolons mostly come from where a point groups thousands.
         if not decimal and separator == ";" and name in marks:
             decimal = parsing.DOUBTFUL_MARK
-        fields[name] = Field(pa.string(), kind, name in unnamed, decimal, date_format)
+        whole = name in marks and all(map(_SMALL_INTEGER.fullmatch, values[name]))
+        fields[name] = Field(pa.string(), kind, name in unnamed, decimal, date_format, whole)
     return fields
 
 

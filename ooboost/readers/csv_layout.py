@@ -37,6 +37,8 @@ class Layout:
     ends_lines_with_return: bool
     first_line: int
     first_byte: int
+    # The average length of the first lines.
+    line_bytes: float
 
 
 @dataclass(frozen=True)
@@ -92,11 +94,12 @@ def sample_csv(head: bytes, name: str, options: ReadOptions, known_names: Sequen
         names, unnamed, rows = positional_names(width), frozenset(), [first.cells, *rows]
     lines_before = first.last_line if has_header else first.first_line - 1
     first_byte = mark + len("".join(lines[:lines_before]).encode())
-    layout = Layout(separator, has_header, uses_return, lines_before + 1, first_byte)
-    columns: list[Sequence[str]] = list(zip(*rows, strict=True)) or [()] * width
-    return Sample(
-        layout, names, unnamed, columns, not (is_whole_file and has_header and len(records) == 1)
+    layout = Layout(
+        separator, has_header, uses_return, lines_before + 1, first_byte, len(head) / len(lines)
     )
+    columns: list[Sequence[str]] = list(zip(*rows, strict=True)) or [()] * width
+    has_rows = not (is_whole_file and has_header and len(records) == 1)
+    return Sample(layout, names, unnamed, columns, has_rows)
 
 
 def _given_separator(options: ReadOptions) -> str | None:

@@ -42,6 +42,12 @@ class _Records:
     # How many line breaks there are up to each stop, quoted ones included.
     n_lines: NDArray[np.int64]
 
+    def in_groups(self, most: int) -> Iterator[tuple[NDArray[np.int64], ...]]:
+        """The three arrays for each of the fewest equal groups of at most `most` records."""
+        if n_groups := -(-len(self.stops) // most):
+            arrays = (self.stops, self.n_separators, self.n_lines)
+            yield from zip(*(np.array_split(each, n_groups) for each in arrays), strict=True)
+
 
 class Splitter:
     """Splits the text that follows a file's header."""
@@ -56,43 +62,49 @@ class Splitter:
         self, read: Callable[[int], bytes], max_bytes: int, max_rows: int
     ) -> Iterator[Piece]:
         """Pieces of about `max_bytes` and of at most `max_rows` records."""
-        rest = b""
-        at_end = False
-        while not at_end:
-            # A record that is longer than a piece doubles the next read.
-            block = read(max(max_bytes, len(rest)))
-            at_end = not block
-            if at_end and not rest:
-                return
-            text = rest + (block or b"\n")
+        unfinished = b""
+        for block, at_end in self._whole_lines(read, max_bytes):
+            text, records = self._scan(unfinished + block)
             del block
-            text, records = self._scan(text)
             start = lines_before = 0
-            n_pieces = -(-len(records.stops) // max_rows)
-            for chosen in _even_slices(len(records.stops), n_pieces):
-                stops, n_lines = records.stops[chosen], records.n_lines[chosen]
+            for stops, n_separators, n_lines in records.in_groups(max_rows):
                 lines = self._line + np.append(lines_before, n_lines[:-1])
                 piece = Piece(text[start : stops[-1]], lines)
-                piece = self._checked(piece, stops - start, records.n_separators[chosen], at_end)
+                piece = self._checked(piece, stops - start, n_separators, at_end)
                 if len(piece.lines):
                     yield piece
                 start, lines_before = int(stops[-1]), int(n_lines[-1])
-            rest = text[start:]
+            unfinished = text[start:]
             self._line += lines_before
-            if rest and (at_end or len(rest) > _LONGEST_RECORD):
-                raise DataError(
-                    f"{self._name}, line {self._line}: this record never ends. "
-                    "A quote is not closed, or the file was cut short."
-                )
+            if len(unfinished) > _LONGEST_RECORD:
+                break
+        if unfinished:
+            raise DataError(
+                f"{self._name}, line {self._line}: this record does not end. "
+                "A quote is not closed, or the file was cut short."
+            )
+
+    def _whole_lines(self, read: Callable[[int], bytes], size: int) -> Iterator[tuple[bytes, bool]]:
+        """Blocks that end in a line break, and whether the file itself lacked that one."""
+        rest = b""
+        while block := read(max(size, len(rest))):
+            stop = block.rfind(b"\n") + 1
+            if stop:
+                lines, rest = b"".join([rest, memoryview(block)[:stop]]), block[stop:]
+                del block
+                yield lines, False
+            elif len(rest := rest + block) > _LONGEST_RECORD:
+                raise DataError(f"{self._name}, line {self._line}: the line is over 16 MiB long.")
+        if rest:
+            yield rest + b"\n", True
 
     def _scan(self, text: bytes) -> tuple[bytes, _Records]:
         records = _find_records(text, self._separator[0])
         if records is None:
-            stop = text.rfind(b"\n") + 1
-            repaired = regular_quoting(text[:stop], self._separator, self._name, self._line)
-            records = _find_records(repaired, self._separator[0])
-            assert records is not None
-            text = repaired + text[stop:]
+            text = _regular_quoting(text, self._separator, self._name, self._line)
+            records = _find_records(text, self._separator[0])
+        if records is None:
+            raise DataError(f"{self._name}, from line {self._line}: a quote is out of place.")
         return text, records
 
     def _checked(
@@ -118,11 +130,11 @@ class Splitter:
         return Piece(data[np.repeat(~empty, lengths)].tobytes(), piece.lines[~empty])
 
 
-def regular_quoting(text: bytes, separator: bytes, name: str, first_line: int) -> bytes:
+def _regular_quoting(text: bytes, separator: bytes, name: str, first_line: int) -> bytes:
     """Whole lines, with no spaces around quoted values and no quotes in unquoted ones."""
     field = rb"""(?<![^%(end)s\n]) (?:
-          [ ]*+ (?P<quoted> "(?:[^"]++|"")*+ (?:"|\Z) ) [ ]*+ (?=[%(end)s\r\n]|\Z)
-        | (?P<bare> [^%(end)s\n"]*+ " [^%(end)s\r\n]*+ )
+          [ ]*+ (?P<quoted> "(?:[^"]++|"")*+ (?:"|\Z) ) [ ]*+ (?=[%(end)s\n]|\r\n|\Z)
+        | (?P<bare> [^%(end)s\n"]*+ " [^%(end)s\n]*? (?=[%(end)s\n]|\r\n) )
     )""" % {b"end": re.escape(separator)}
     if separator == b" ":
         field = field.replace(b"[ ]*+", b"")
@@ -142,10 +154,6 @@ def regular_quoting(text: bytes, separator: bytes, name: str, first_line: int) -
     return re.sub(field, repair, text, flags=re.VERBOSE)
 
 
-def _even_slices(length: int, count: int) -> list[slice]:
-    return [slice(length * each // count, length * (each + 1) // count) for each in range(count)]
-
-
 def _find_records(text: bytes, separator: int) -> _Records | None:
     """The complete records, or None if a quote stands where Polars would misread it."""
     if _QUOTE not in text:
@@ -160,7 +168,6 @@ def _find_records(text: bytes, separator: int) -> _Records | None:
         may_open[1:] |= edges[:-1] >> _LAST_BIT
         may_open[0] |= _ONE
         edges |= returns
-        edges[len(text) // 64] |= _ONE << np.uint64(len(text) % 64)
         may_close = edges >> _ONE
         may_close[:-1] |= edges[1:] << _LAST_BIT
         if (quotes & ((quoted & ~may_open) | (~quoted & ~may_close))).any():

@@ -23,7 +23,6 @@ from ooboost.readers.memory_columns import (
 )
 from ooboost.readers.names import positional_names, require_distinct, resolve_name
 from ooboost.readers.part import (
-    MIB,
     PROBED_ROWS,
     Chunk,
     Part,
@@ -36,10 +35,9 @@ from ooboost.readers.part import (
     varies_in_size,
 )
 from ooboost.readers.polars_runtime import load_polars, polars_errors
+from ooboost.readers.runtime import arrow_memory
 from ooboost.readers.source import Request
 
-# What first use of Arrow's functions and allocator makes resident.
-_CODE_BYTES = 20 * MIB
 _LAZY_FRAME_ROWS = 1 << 16
 
 
@@ -103,7 +101,7 @@ class FramePart(Part):
             start = stop
 
     def memory_needed(self, wanted: Wanted, request: Request) -> int:
-        return _CODE_BYTES + conversion_memory(self, wanted, request)
+        return arrow_memory(0) + conversion_memory(self, wanted, request)
 
     def _slices(self, names: Iterable[str], start: int, stop: int) -> dict[str, pa.Array]:
         arrays = {}
@@ -138,7 +136,7 @@ class StreamPart(Part):
             first_row += frame.n_rows or 0
 
     def memory_needed(self, wanted: Wanted, request: Request) -> int:
-        return _CODE_BYTES + conversion_memory(self, wanted, request)
+        return arrow_memory(0) + conversion_memory(self, wanted, request)
 
     def _frame(self, table: Any, first_row: int) -> FramePart:
         if not is_table(table):

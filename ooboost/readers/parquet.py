@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,6 @@ from ooboost.readers.locations import Location, reading
 from ooboost.readers.names import require_distinct
 from ooboost.readers.parquet_footer import column_chunks, decoder_memory, has_small_dictionaries
 from ooboost.readers.part import (
-    MIB,
     PROBED_ROWS,
     Chunk,
     Part,
@@ -25,6 +23,7 @@ from ooboost.readers.part import (
     typed_field,
     varies_in_size,
 )
+from ooboost.readers.runtime import arrow_memory
 from ooboost.readers.source import Kind, Request
 
 _LOCAL_BUFFER = 1 << 16
@@ -49,7 +48,7 @@ class ParquetPart(Part):
 
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         fixed_bytes = sum(decoded_width(self.fields[name].type) for name in wanted)
-        with reading(self.name), self._location.open() as file, _threads(request.n_threads):
+        with reading(self.name), self._location.open() as file:
             footer = pq.read_metadata(file)
             encoded = self._dictionary_columns(footer, wanted)
             varying = [
@@ -83,7 +82,7 @@ class ParquetPart(Part):
             )
         parsed_footer = _PARSED_FOOTER_GROWTH * footer.serialized_size
         converting = conversion_memory(self, wanted, request)
-        return (16 + 4 * request.n_threads) * MIB + parsed_footer + decoders + converting
+        return arrow_memory(request.n_threads) + parsed_footer + decoders + converting
 
     def _dictionary_columns(self, footer: pq.FileMetaData, wanted: Wanted) -> list[str]:
         levels = [name for name in wanted if wanted[name] is Kind.TEXT is self.fields[name].kind]
@@ -100,17 +99,3 @@ class ParquetPart(Part):
             page_checksum_verification=True,
             **options,
         )
-
-
-@contextlib.contextmanager
-def _threads(n_threads: int) -> Iterator[None]:
-    """Limits Arrow's one pool of threads for the length of a read."""
-    before = pa.cpu_count()
-    is_limited = 1 < n_threads < before
-    if is_limited:
-        pa.set_cpu_count(n_threads)
-    try:
-        yield
-    finally:
-        if is_limited:
-            pa.set_cpu_count(before)

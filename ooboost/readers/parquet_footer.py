@@ -56,8 +56,8 @@ def decoder_memory(file: pa.NativeFile, chunks: Sequence[pq.ColumnChunkMetaData]
         page = max(page, min(chunk.total_uncompressed_size, _USUAL_PAGE_BYTES))
     # A dictionary of text is held again as offsets, a hash table and levels.
     held = dictionary * (8 if is_text else 1) + max(page, dictionary) + page
-    # The allocator rounds each buffer up, by as much as a quarter.
-    return held * 5 // 4
+    # Buffers grow by being replaced, and allocators round them up.
+    return held * 3 // 2
 
 
 def _page_bytes(file: pa.NativeFile, offset: int) -> int:

@@ -33,6 +33,8 @@ class Field:
     # How numbers and dates are spelled, where they are stored as text.
     decimal: str | None = None
     date_format: str | None = None
+    # Whether the numbers seen so far were all small integers, which are faster to parse.
+    looks_whole: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import dataclasses
 import heapq
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -21,6 +19,7 @@ from ooboost.readers.parsing import BadValueError
 from ooboost.readers.part import Chunk, Field, Part, kind_of
 from ooboost.readers.polars_runtime import polars_memory
 from ooboost.readers.row_filter import RowFilter, operand
+from ooboost.readers.runtime import arrow_resources
 from ooboost.readers.sentinels import Sentinels, sentinels_by_column
 from ooboost.readers.source import Batch, Kind, ReadOptions, Request, Source
 
@@ -78,7 +77,7 @@ class TableSource(Source):
     ) -> Iterator[Batch]:
         total_size = max(1, sum(part.size for part in self._parts))
         size_read = 0
-        try:
+        with arrow_resources(request.n_threads):
             for part in self._parts:
                 plan = _Plan(part, self, request, row_filter, self._options)
                 for chunk in part.chunks(plan.wanted, request):
@@ -91,8 +90,6 @@ class TableSource(Source):
                     # Or else it would stay in memory while the next one is decoded.
                     del chunk
                 size_read += part.size
-        finally:
-            _give_memory_back()
 
 
 class _Plan:
@@ -197,12 +194,6 @@ class _Plan:
                 f"{self.part.name}: column {name!r} is nested or binary ({field.type}), so a model "
                 f"cannot use it. Leave it out with drop=[{name!r}], or --drop on the command line."
             )
-
-
-def _give_memory_back() -> None:
-    pa.default_memory_pool().release_unused()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 def _takeable(array: pa.Array) -> pa.Array:
