@@ -171,6 +171,8 @@ def _level_text(values: pa.Array, field: Field, sentinels: Sentinels) -> pa.Arra
         # pandas writes the integer 7 as 7.0 when its column has a gap.
         text = pc.replace_substring_regex(text, r"^(-?[1-9]\d*|0)[.,]0$", r"\1")
         text = null_where(text, true_mask(pc.is_in(text, text_array(sentinels.texts))))
+    elif field.kind is Kind.TIMESTAMP:
+        text = _without_zeros(pc.replace_substring_regex(text, r"(\d)T([\d:.]+)Z?$", r"\1 \2"))
     is_boolean = pc.match_substring_regex(text, "^(?i:true|false)$")
     return pc.if_else(is_boolean, pc.ascii_lower(text), text) if is_boolean.true_count else text
 
@@ -189,6 +191,11 @@ def _spell(values: pa.Array) -> pa.Array:
         integers = to_arrow(np.where(whole, numbers, 0).astype(np.int64))
         return pc.if_else(to_arrow(whole), integers.cast(pa.string()), text)
     if pa.types.is_decimal(values.type) or kind is Kind.TIMESTAMP:
-        text = pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
-        return pc.replace_substring_regex(text, " 00:00:00$", "")
+        return _without_zeros(text)
     return text
+
+
+def _without_zeros(text: pa.Array) -> pa.Array:
+    """Drops the zeros that end a fraction, and the time of a date at midnight."""
+    text = pc.replace_substring_regex(text, r"\.0*$|((?:^-?|:)\d+\.\d*[1-9])0+$", r"\1")
+    return pc.replace_substring_regex(text, " 00:00:00$", "")

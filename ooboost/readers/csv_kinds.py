@@ -80,6 +80,8 @@ def infer_fields(
         if not decimal and separator == ";" and name in marks:
             decimal = parsing.DOUBTFUL_MARK
         whole = name in marks and all(map(_SMALL_INTEGER.fullmatch, values[name]))
+        if name in earlier:
+            whole = earlier[name].looks_whole
         fields[name] = Field(pa.string(), kind, name in unnamed, decimal, date_format, whole)
     return fields
 

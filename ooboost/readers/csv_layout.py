@@ -24,7 +24,6 @@ _RECORDS_FOR_SEPARATOR = 100
 _CELLS_SAMPLED = 100_000
 # A file after the first takes its kinds from the first.
 _CELLS_SAMPLED_AGAIN = 5_000
-_LONG_RUN = re.compile(r'([^\t;|,"]{1000})[^\t;|,"\n]+')
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,17 +112,14 @@ def _given_separator(options: ReadOptions) -> str | None:
 
 def _records(lines: list[str], skipped: int, separator: str, limit: int) -> list[_Record]:
     """The first records that are not empty."""
-    # The module refuses a lone carriage return, and a field of over 128 KiB.
-    tamed = (
-        _LONG_RUN.sub(r"\1", line) if len(line) > 1 << 16 else line for line in lines[skipped:]
-    )
     reader = csv.reader(
-        (line.replace("\r", "") for line in tamed),
+        (line.replace("\r", "") for line in lines[skipped:]),
         delimiter=separator,
         skipinitialspace=separator != " ",
     )
     records: list[_Record] = []
     last_line = skipped
+    usual_limit = csv.field_size_limit(HEAD_BYTES)
     try:
         for cells in reader:
             first_line, last_line = last_line + 1, skipped + reader.line_num
@@ -131,9 +127,8 @@ def _records(lines: list[str], skipped: int, separator: str, limit: int) -> list
                 records.append(_Record(cells, first_line, last_line))
             if len(records) == limit:
                 break
-    except csv.Error:
-        # The sample ends here. If the record is wrong, reading it will say how.
-        pass
+    finally:
+        csv.field_size_limit(usual_limit)
     return records
 
 

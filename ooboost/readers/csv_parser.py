@@ -32,7 +32,7 @@ class Parser:
         self._number_types = {
             name: polars.Int32 if field.looks_whole else polars.Float64
             for name, field in numeric.items()
-            if field.looks_whole or not self._decimal_comma or field.decimal == ","
+            if field.looks_whole or self._shares_decimal_mark(name)
         }
         # Polars takes a point for a decimal point even where it may group thousands.
         self._wary_of_points = {
@@ -58,9 +58,16 @@ class Parser:
             self._learn_from(frame)
         return {column.name: column.to_arrow() for column in frame.get_columns()}
 
+    def _shares_decimal_mark(self, name: str) -> bool:
+        """Polars takes one decimal mark for all columns."""
+        return not self._decimal_comma or self._part.fields[name].decimal == ","
+
     def _read(self, piece: Piece, types: dict[str, Any], null_spellings: dict[str, str]) -> Any:
+        # Polars takes text that starts like a zlib stream for one.
+        shield = b"\n" if piece.text.startswith(b"x^") else b""
         return self._polars.read_csv(
-            piece.text,
+            shield + piece.text,
+            skip_lines=len(shield),
             has_header=False,
             separator=self._separator,
             quote_char='"' if b'"' in piece.text else None,
@@ -82,8 +89,8 @@ class Parser:
         """Notes what Polars could not parse, so that the next piece need not be read twice."""
         for name, known_type in list(self._number_types.items()):
             del self._number_types[name]
-            fits_floats = not self._decimal_comma or self._part.fields[name].decimal == ","
-            for number_type in dict.fromkeys([known_type, *[self._polars.Float64] * fits_floats]):
+            wider = [self._polars.Float64] if self._shares_decimal_mark(name) else []
+            for number_type in dict.fromkeys([known_type, *wider]):
                 odd = self._unparsed(frame.get_column(name), number_type)
                 if len(odd) == 1 and odd[0].strip() in MISSING_SPELLINGS:
                     expected = dict.fromkeys(self._number_types, odd[0])

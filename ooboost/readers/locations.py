@@ -84,6 +84,8 @@ def _expand(pattern: str) -> list[Location]:
         return [Location(name, filesystem, path, info.size)]
     if info.type == pyarrow.fs.FileType.Directory:
         root, shown_root, infos = path, name, _walk(filesystem, path)
+    elif info.type == pyarrow.fs.FileType.Unknown:
+        raise DataError(f"{name} is not a regular file. Send a pipe to standard input, as '-'.")
     elif _WILDCARD.search(name):
         shown_root = os.path.dirname(_WILDCARD.split(name)[0])
         depth = name[len(shown_root) :].strip("/").count("/") + 1

@@ -43,7 +43,7 @@ class BadValueError(Exception):
     """An entry cannot be read as the kind asked for. The caller knows where it stands."""
 
     def __init__(self, index: int, value: object, complaint: str) -> None:
-        super().__init__(f"{value!r} {complaint}")
+        super().__init__(f"{value[:80] if isinstance(value, str) else value!r} {complaint}")
         self.index = index
 
 

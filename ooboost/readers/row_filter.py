@@ -27,17 +27,18 @@ class RowFilter:
         self._condition = condition
         self._polars = load_polars(n_threads)
         try:
-            self._expression = self._polars.sql_expr(condition)
+            expression = self._polars.sql_expr(condition)
         except polars_errors() as error:
             raise self._refusal(error) from None
-        self.columns: list[str] = list(dict.fromkeys(self._expression.meta.root_names()))
+        self.columns: list[str] = list(dict.fromkeys(expression.meta.root_names()))
 
     def select(self, operands: Mapping[str, pa.Array], n_rows: int) -> NDArray[np.bool_]:
         """Which rows meet the condition. As in SQL, a null does not."""
         polars = self._polars
         try:
             frame = polars.DataFrame({name: polars.Series(a) for name, a in operands.items()})
-            verdict = frame.select(self._expression).to_series()
+            # Only a query knows the columns' types, and so can compare a date with '2024-01-31'.
+            verdict = frame.sql(f"SELECT ({self._condition}\n) FROM self").to_series()
         except polars_errors() as error:
             raise self._refusal(error) from None
         if verdict.dtype not in (polars.Boolean, polars.Null):
@@ -61,7 +62,7 @@ def operand(array: pa.Array, kind: Kind, field: Field, sentinels: Sentinels) -> 
         text, array = array, parse_text(array, kind, field, sentinels)
         if kind is Kind.BOOLEAN:
             return array.cast(pa.bool_())
-        if kind is Kind.NUMBER:
+        if kind is Kind.NUMBER and parsing.matches(text, r"^-?\d{16}").any():
             # Long ids are exact only as integers.
             with contextlib.suppress(pa.ArrowInvalid):
                 array = null_where(text, ~valid_mask(array)).cast(pa.int64())

@@ -39,7 +39,10 @@ class TableSource(Source):
         self._parts = parts
         self._options = options
         # Parts with the same columns share one `fields`, and the first stands for them all.
-        self._distinct_parts = list({id(part.fields): part for part in parts[::-1]}.values())[::-1]
+        first_parts: dict[int, Part] = {}
+        for part in parts:
+            first_parts.setdefault(id(part.fields), part)
+        self._distinct_parts = list(first_parts.values())
         self.kinds, self.optional = _merge_columns(self._distinct_parts)
         self.cheap_to_reread = not options.where and all(part.cheap_to_reread for part in parts)
         if not options.where and all(part.n_rows is not None for part in parts):

@@ -26,8 +26,9 @@ WRITER_MEMORY = 48 * MIB
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv", ".csv.gz": "csv.gz"}
 _ROW_GROUP_BYTES = 16 * MIB
 _ROW_GROUP_ROWS = 1 << 20
-# What a spreadsheet would run. A sign before plain digits, as in -7 or +44 20 7946, runs nothing.
-_FORMULA = r"^(\s*(?:[=@]|[-+].*[^\d\s.,eE+-]))"
+# What a spreadsheet would run. After a sign, only a call or a reference to something outside
+# does harm, so that ids such as -7, -Nq3_x and +44 20 7946 can stay as they are.
+_FORMULA = r"(?s)^(\s*(?:[=@]|[-+].*[(|!\[]))"
 
 
 class Writer(Protocol):
