@@ -36,7 +36,9 @@ class RowFilter:
         """Which rows meet the condition. As in SQL, a null does not."""
         polars = self._polars
         try:
-            frame = polars.DataFrame({name: polars.Series(a) for name, a in operands.items()})
+            columns = {name: polars.Series(array) for name, array in operands.items()}
+            # A condition that uses no column still needs a row to be judged on.
+            frame = polars.DataFrame(columns or {"row": [0]})
             # Only a query knows the columns' types, and so can compare a date with '2024-01-31'.
             verdict = frame.sql(f"SELECT ({self._condition}\n) FROM self").to_series()
         except polars_errors() as error:
