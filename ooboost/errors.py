@@ -24,7 +24,7 @@ class ResourceError(OOBoostError, RuntimeError):
     """There is too little memory or disk, or an output cannot be written."""
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that suggests the nearest known name, or nothing when none is near."""
-    nearest = difflib.get_close_matches(name, list(known), n=1)
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -27,9 +27,14 @@ def arrow_resources(n_threads: int) -> Iterator[None]:
     finally:
         if 1 < n_threads < pool_threads:
             pa.set_cpu_count(pool_threads)
-        pa.default_memory_pool().release_unused()
-        if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-            trim(0)
+        release_memory()
+
+
+def release_memory() -> None:
+    """Has the allocators return what has been freed to the system."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def arrow_memory(n_threads: int) -> int:

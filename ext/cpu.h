@@ -1,0 +1,67 @@
+/* What Cython cannot say: per-CPU dispatch, prefetching and intrinsics. */
+#ifndef OOBOOST_CPU_H
+#define OOBOOST_CPU_H
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define OOB_DISPATCHED __attribute__((target_clones("avx2", "default")))
+#else
+#define OOB_DISPATCHED
+#endif
+#define OOB_INLINED __attribute__((always_inline))
+
+#define oob_prefetch(address) __builtin_prefetch((address), 0, 2)
+
+typedef int64_t oob_pair __attribute__((vector_size(16), aligned(8), may_alias));
+#define oob_load_pair(address) (*(const oob_pair *)(address))
+#define oob_add_pair(address, pair) (*(oob_pair *)(address) += (pair))
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+static uint8_t oob_shuffles[256][16];
+
+__attribute__((constructor)) static void oob_fill_shuffles(void) {
+    for (int mask = 0; mask < 256; mask++)
+        for (int lane = 0, filled = 0; lane < 8; lane++)
+            if (mask >> lane & 1) {
+                oob_shuffles[mask][filled++] = 2 * lane;
+                oob_shuffles[mask][filled++] = 2 * lane + 1;
+            }
+}
+
+__attribute__((target("ssse3,popcnt"), unused)) static int64_t oob_deal_ssse3(
+    uint16_t *rows, const uint8_t *goes_left, int64_t n_rows, uint16_t *right) {
+    int64_t n_left = 0;
+    for (int64_t done = 0; done < n_rows; done += 8) {
+        uint64_t flags;
+        memcpy(&flags, goes_left + done, 8);
+        unsigned mask = flags * 0x0102040810204080u >> 56;
+        __m128i eight = _mm_loadu_si128((__m128i *)(rows + done));
+        __m128i pick_left = _mm_loadu_si128((__m128i *)oob_shuffles[mask]);
+        __m128i pick_right = _mm_loadu_si128((__m128i *)oob_shuffles[mask ^ 255]);
+        _mm_storeu_si128((__m128i *)(rows + n_left), _mm_shuffle_epi8(eight, pick_left));
+        _mm_storeu_si128((__m128i *)(right + done - n_left), _mm_shuffle_epi8(eight, pick_right));
+        n_left += __builtin_popcount(mask);
+    }
+    return n_left;
+}
+#endif
+
+/* Deals rows, eight at a time, to the front of `rows` or to `right`. Returns how many it dealt,
+   which is none on a CPU without byte shuffles. */
+static inline int64_t oob_deal_eights(
+    uint16_t *rows, const uint8_t *goes_left, int64_t n_rows, uint16_t *right, int64_t *n_left) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("ssse3") && __builtin_cpu_supports("popcnt")) {
+        *n_left = oob_deal_ssse3(rows, goes_left, n_rows & ~7, right);
+        return n_rows & ~7;
+    }
+#endif
+    *n_left = 0;
+    return 0;
+}
+
+#endif

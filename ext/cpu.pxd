@@ -1,0 +1,18 @@
+from libc.stdint cimport int64_t, uint8_t, uint16_t
+
+
+cdef extern from "cpu.h" nogil:
+    # These return types are `void` with an attribute, which Cython has no syntax for.
+    # A dispatched function is compiled for several CPUs, and one is chosen at load time.
+    ctypedef void dispatched "OOB_DISPATCHED void"
+    # An inlined function is specialized for the constant arguments of each call.
+    ctypedef void inlined "OOB_INLINED void"
+
+    ctypedef struct Pair "oob_pair":
+        pass
+
+    void prefetch "oob_prefetch"(const void* address)
+    Pair load_pair "oob_load_pair"(const int64_t* address)
+    void add_pair "oob_add_pair"(int64_t* address, Pair pair)
+    int64_t deal_eights "oob_deal_eights"(
+        uint16_t* rows, const uint8_t* goes_left, int64_t n_rows, uint16_t* right, int64_t* n_left)

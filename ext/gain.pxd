@@ -1,0 +1,49 @@
+# The second-order gain, and the leaf value that earns it. All in the units of the integer sums.
+from libc.math cimport copysign, fabs
+from libc.stdint cimport int64_t
+
+
+cdef struct Sums:
+    int64_t gradient
+    int64_t hessian
+
+
+cdef struct Penalty:
+    double l1
+    double l2
+
+
+cdef inline Sums plus(Sums first, Sums second) noexcept nogil:
+    return Sums(first.gradient + second.gradient, first.hessian + second.hessian)
+
+
+cdef inline Sums minus(Sums first, Sums second) noexcept nogil:
+    return Sums(first.gradient - second.gradient, first.hessian - second.hessian)
+
+
+cdef inline double shrunk_size(Sums sums, Penalty penalty) noexcept nogil:
+    """The size of the gradients' sum, after the L1 penalty's soft threshold."""
+    cdef double size = fabs(<double>sums.gradient) - penalty.l1
+    return size if size > 0 else 0.0
+
+
+cdef inline double score(Sums sums, Penalty penalty) noexcept nogil:
+    """A split's gain is its children's scores less its own."""
+    cdef double size = shrunk_size(sums, penalty)
+    return size * size / (sums.hessian + penalty.l2)
+
+
+cdef inline bint may_score_above(
+    Sums left, Sums right, Penalty penalty, double bar
+) noexcept nogil:
+    """A test without division, which never rejects children whose scores add up to `bar`."""
+    cdef double left_size = shrunk_size(left, penalty), left_mass = left.hessian + penalty.l2
+    cdef double right_size = shrunk_size(right, penalty), right_mass = right.hessian + penalty.l2
+    return (
+        left_size * left_size * right_mass + right_size * right_size * left_mass
+        >= (bar * (1 - 1e-12)) * left_mass * right_mass
+    )
+
+
+cdef inline double leaf_value(Sums sums, Penalty penalty) noexcept nogil:
+    return copysign(shrunk_size(sums, penalty), -sums.gradient) / (sums.hessian + penalty.l2)

@@ -1,0 +1,75 @@
+# Keeps each node's rows together in a page's row order.
+from cpu cimport deal_eights
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy
+from pages cimport MAX_PAGE_ROWS, Page, plane_of
+
+
+cdef struct Span:
+    int32_t start
+    int32_t stop
+
+
+# A split, as it applies to stored codes. Mirrors ROUTE in routes.pyx.
+cdef struct Route:
+    uint64_t table  # the address of one byte a code: whether it goes left
+    int32_t node
+    int32_t left
+    int32_t plane
+    int32_t width
+
+
+cdef struct PartitionScratch:
+    uint16_t[MAX_PAGE_ROWS] right
+    uint8_t[MAX_PAGE_ROWS] goes_left
+
+
+cdef inline void reset_order(const Page* page, uint16_t* order, Span* spans) noexcept nogil:
+    cdef int32_t row
+    for row in range(page.n_rows):
+        order[row] = <uint16_t>row
+    spans[0] = Span(0, page.n_rows)
+
+
+cdef inline void look_up_sides(
+    const Page* page, const Route* route, const uint16_t* rows, int64_t n_rows, uint8_t* goes_left
+) noexcept nogil:
+    cdef const uint8_t* codes = plane_of(page, route.plane)
+    cdef const uint8_t* table = <const uint8_t*>route.table
+    cdef int64_t lane, row = 0
+    if route.width == 2:
+        for row in range(n_rows):
+            goes_left[row] = table[(<const uint16_t*>codes)[rows[row]]]
+        return
+    while row + 4 <= n_rows:
+        for lane in range(4):
+            goes_left[row + lane] = table[codes[rows[row + lane]]]
+        row += 4
+    for row in range(row, n_rows):
+        goes_left[row] = table[codes[rows[row]]]
+
+
+cdef inline void divide_span(const Route* route, Span* spans, int64_t n_left) noexcept nogil:
+    cdef Span whole = spans[route.node]
+    spans[route.left] = Span(whole.start, whole.start + n_left)
+    spans[route.left + 1] = Span(whole.start + n_left, whole.stop)
+
+
+cdef inline void partition(
+    const Page* page, const Route* route, uint16_t* order, Span* spans, PartitionScratch* scratch
+) noexcept nogil:
+    """Stable, so that a node's rows stay in ascending order and are read front to back."""
+    cdef uint16_t* rows = order + spans[route.node].start
+    cdef int64_t n_rows = spans[route.node].stop - spans[route.node].start
+    cdef int64_t index, n_left, n_dealt
+    cdef uint16_t row
+    look_up_sides(page, route, rows, n_rows, scratch.goes_left)
+    n_dealt = deal_eights(rows, scratch.goes_left, n_rows, scratch.right, &n_left)
+    for index in range(n_dealt, n_rows):
+        # Writing to both sides is cheaper than a branch that cannot be predicted.
+        row = rows[index]
+        rows[n_left] = row
+        scratch.right[index - n_left] = row
+        n_left += scratch.goes_left[index]
+    memcpy(rows + n_left, scratch.right, 2 * (n_rows - n_left))
+    divide_span(route, spans, n_left)

@@ -1,0 +1,40 @@
+"""Histograms of scores by class, which stand in for sorting them."""
+from libc.stdint cimport int64_t
+from rules cimport round_gradient
+
+
+# Mirrors BUCKET in ooboost/auc.py.
+cdef struct Bucket:
+    double lowest
+    double highest
+    int64_t negative
+    int64_t positive
+
+
+def fill_buckets(
+    const double[::1] scores, const double[::1] labels, const double[::1] weights,
+    double weight_scale, const double[::1] lows, const double[::1] highs, Bucket[:, ::1] buckets,
+):
+    """Cuts each range, ends included, into one row of equal buckets. The ranges are sorted."""
+    cdef int64_t row, first, size, half, weight = 1, n_parts = buckets.shape[1]
+    cdef double score
+    cdef Bucket* bucket
+    cdef bint weighted = weights is not None
+    with nogil:
+        for row in range(scores.shape[0]):
+            score = scores[row]
+            first, size = 0, lows.shape[0]
+            while size > 1:
+                half = size >> 1
+                first += half * (score >= lows[first + half])
+                size -= half
+            if not (lows[first] <= score <= highs[first]):
+                continue
+            bucket = &buckets[first, min(
+                n_parts - 1, <int64_t>((score - lows[first]) / (highs[first] - lows[first]) * n_parts)
+            )]
+            if weighted:
+                weight = round_gradient(weights[row] * weight_scale)
+            (&bucket.negative)[labels[row] != 0] += weight
+            bucket.lowest = min(bucket.lowest, score)
+            bucket.highest = max(bucket.highest, score)

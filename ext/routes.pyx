@@ -1,0 +1,91 @@
+"""Restates a tree's splits as look-up tables over stored codes."""
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from pages cimport BYTE_CODES, Page, Placement
+from partition cimport Route, Span, look_up_sides
+from routing cimport Node, goes_left
+
+ROUTE = np.dtype(
+    [("table", "u8"), ("node", "i4"), ("left", "i4"), ("plane", "i4"), ("width", "i4")]
+)
+
+
+cdef enum:
+    PROBES = 32  # rows looked at, for one split in one page
+
+
+def make_routes(
+    const Node[::1] nodes, const uint8_t[::1] level_sets, const int32_t[::1] splits,
+    const Placement[::1] placements, const double[::1] bin_values,
+):
+    """Returns the routes, and the tables that they point into, which must outlive them."""
+    cdef const Node* node
+    cdef const Placement* place
+    cdef int64_t index, code, run, size = 0
+    cdef int32_t bin_index, side
+    for index in range(splits.shape[0]):
+        size += max(BYTE_CODES, placements[nodes[splits[index]].feature].n_codes)
+    routes, tables = np.empty(splits.shape[0], ROUTE), np.zeros(size + 1, np.uint8)
+    cdef Route[::1] route_view = routes
+    cdef uint8_t[::1] table_view = tables
+    cdef uint8_t* table = &table_view[0]
+    cdef const uint8_t* sets = &level_sets[0] if level_sets.shape[0] else NULL
+    for index in range(splits.shape[0]):
+        node = &nodes[splits[index]]
+        place = &placements[node.feature]
+        route_view[index] = Route(
+            <uint64_t>table, splits[index], node.left, place.plane, place.width
+        )
+        code = bin_index = 0
+        while code < place.n_codes:
+            side = goes_left(node, bin_values[place.first_bin + bin_index], sets)
+            for run in range(place.divisor):
+                table[code + run] = side
+            code += place.divisor
+            bin_index = 0 if bin_index + 1 == place.radix else bin_index + 1
+        table += max(BYTE_CODES, place.n_codes)
+    return routes, tables
+
+
+def probe_sides(
+    const Page[::1] pages, const int64_t[::1] chosen, const Route[::1] routes,
+    const uint16_t[::1] order, const Span[:, ::1] spans,
+):
+    """Estimates how many rows of the chosen pages each route sends left and right."""
+    sides = np.zeros((routes.shape[0], 2))
+    cdef double[:, ::1] view = sides
+    cdef uint16_t[PROBES] rows
+    cdef uint8_t[PROBES] lefts
+    cdef int64_t index, route, probe, n_rows, n_probes, n_left, position
+    cdef const Page* page
+    cdef Span span
+    for index in range(chosen.shape[0]):
+        page = &pages[chosen[index]]
+        for route in range(routes.shape[0]):
+            span = spans[chosen[index], routes[route].node]
+            n_rows = span.stop - span.start
+            n_probes = min(PROBES, n_rows)
+            if n_probes == 0:
+                continue
+            for probe in range(n_probes):
+                position = span.start + probe * n_rows // n_probes
+                # The root's rows are all of the page's, whatever the last tree left in the order.
+                rows[probe] = order[page.first_row + position] if routes[route].node else position
+            look_up_sides(page, &routes[route], rows, n_probes, lefts)
+            n_left = 0
+            for probe in range(n_probes):
+                n_left += lefts[probe]
+            view[route, 0] += <double>n_rows * n_left / n_probes
+            view[route, 1] += <double>n_rows * (n_probes - n_left) / n_probes
+    return sides
+
+
+def count_rows(const Span[:, ::1] spans, const int32_t[::1] nodes):
+    counts = np.zeros(nodes.shape[0], np.int64)
+    cdef int64_t[::1] view = counts
+    cdef int64_t page, index
+    for page in range(spans.shape[0]):
+        for index in range(nodes.shape[0]):
+            view[index] += spans[page, nodes[index]].stop - spans[page, nodes[index]].start
+    return counts

@@ -1,0 +1,96 @@
+"""Walks raw rows through trees."""
+import numpy as np
+
+from columns cimport describe, load_block
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from routing cimport Node, goes_left
+
+
+cdef enum:
+    BLOCK = 256  # rows that meet a tree together, while it is in cache
+    STRIDE = BLOCK + 8  # between features, so that they do not share cache sets
+
+BLOCK_BYTES_A_FEATURE = 8 * STRIDE
+
+
+cdef class Scorer:
+    """Trees lie end to end, and their nodes' features index the columns given to `score`.
+
+    Every index must have been checked, and each child must come after its parent.
+    """
+
+    cdef:
+        const Node[::1] nodes
+        const uint8_t[::1] level_sets
+        const double[:, ::1] values
+        const int64_t[::1] starts
+        const int32_t[::1] outputs
+        const double[::1] weights
+
+    def __init__(self, nodes, level_sets, values, starts, outputs, weights):
+        self.nodes, self.values = nodes, values
+        self.level_sets = level_sets if len(level_sets) else np.zeros(1, np.uint8)
+        self.starts, self.outputs, self.weights = starts, outputs, weights
+
+    def score(
+        self, list columns, int64_t n_rows, double[:, :] margins, int32_t[:, :] leaves,
+        int n_threads,
+    ):
+        """Adds to `margins[output, row]`, and writes `leaves[tree, row]`. Either may be None."""
+        cdef const uint64_t[:, ::1] described = describe(columns, n_rows)
+        cdef int64_t block, n_blocks = (n_rows + BLOCK - 1) // BLOCK
+        n_threads = max(1, min(n_threads, n_blocks))
+        cdef double[:, ::1] scratch = np.empty((n_threads, len(columns) * STRIDE))
+        for block in prange(n_blocks, nogil=True, schedule="dynamic", num_threads=n_threads):
+            self.score_block(
+                described, block * BLOCK, min(BLOCK, n_rows - block * BLOCK),
+                &scratch[threadid(), 0], margins, leaves,
+            )
+
+    cdef void score_block(
+        self, const uint64_t[:, ::1] columns, int64_t start, int64_t size, double* block,
+        double[:, :] margins, int32_t[:, :] leaves,
+    ) noexcept nogil:
+        cdef int32_t[BLOCK] reached
+        cdef int64_t column, tree, row, part, first, output, width = self.values.shape[1]
+        cdef double weight
+        for column in range(columns.shape[0]):
+            load_block(&columns[column, 0], start, size, block + column * STRIDE)
+        for tree in range(self.outputs.shape[0]):
+            first, weight = self.starts[tree], self.weights[tree]
+            walk(&self.nodes[first], &self.level_sets[0], block, size, reached)
+            if leaves is not None:
+                for row in range(size):
+                    leaves[tree, start + row] = reached[row]
+            if margins is not None:
+                for part in range(width):
+                    output = self.outputs[tree] + part
+                    for row in range(size):
+                        margins[output, start + row] += (
+                            weight * self.values[first + reached[row], part]
+                        )
+
+
+cdef void walk(
+    const Node* nodes, const uint8_t* level_sets, const double* block, int64_t size,
+    int32_t* reached,
+) noexcept nogil:
+    """Moves all rows down one level at a time, so that their loads overlap."""
+    cdef int32_t[BLOCK] walking
+    cdef const Node* node
+    cdef int64_t index, row, n_left_over, n_walking = size if nodes[0].left else 0
+    cdef int32_t child
+    for row in range(size):
+        reached[row] = 0
+        walking[row] = row
+    while n_walking:
+        n_left_over = 0
+        for index in range(n_walking):
+            row = walking[index]
+            node = nodes + reached[row]
+            child = node.left + 1 - goes_left(node, block[node.feature * STRIDE + row], level_sets)
+            reached[row] = child
+            walking[n_left_over] = row
+            n_left_over += nodes[child].left != 0
+        n_walking = n_left_over

@@ -1,0 +1,185 @@
+"""Finds each node's best split from its histogram."""
+import numpy as np
+
+from candidates cimport (
+    MAX_SET_LEVELS,
+    NO_SPLIT,
+    ONE_LEVEL,
+    THRESHOLD,
+    Candidate,
+    Limits,
+    Ranked,
+    Search,
+    least_level_hessian,
+    rank_levels,
+    search_levels,
+    search_thresholds,
+)
+from cpu cimport dispatched
+from cython.parallel cimport prange
+from frontier cimport Growth
+from gain cimport Penalty, Sums, leaf_value, score
+from libc.math cimport ceil
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memset
+from routing cimport Node
+
+
+cdef class SplitFinder:
+    """Feature f has the bins from `bin_starts[f]` to `bin_starts[f + 1]`."""
+
+    cdef:
+        const int64_t[::1] bin_starts
+        const uint8_t[::1] is_categorical
+        const double[::1] bin_values
+        int64_t[:, :, ::1] histograms
+        object params
+        int n_threads
+        Limits limits
+        double gain_unit, value_unit, min_gain, gamma
+
+    def __init__(self, bin_starts, is_categorical, bin_values, histograms, params, n_threads):
+        if params.max_cat_threshold > MAX_SET_LEVELS:
+            raise ValueError("max_cat_threshold is too large")
+        self.bin_starts, self.is_categorical = bin_starts, is_categorical
+        self.bin_values, self.histograms = bin_values, histograms
+        self.params, self.n_threads = params, n_threads
+
+    def start_tree(self, fixed):
+        """Restates the parameters in the units of this tree's integer sums."""
+        cdef double per_gradient = fixed.gradient_scale, per_hessian = fixed.hessian_scale
+        params = self.params
+        self.limits = Limits(
+            penalty=Penalty(params.reg_alpha * per_gradient, params.reg_lambda * per_hessian),
+            min_hessian=<int64_t>max(1.0, min(ceil(params.min_child_weight * per_hessian), 9e18)),
+            set_l2=params.cat_l2 * per_hessian,
+            level_smoothing=params.cat_smooth * per_hessian,
+            min_level_rows=params.cat_smooth,
+            min_set_rows=params.min_cat_samples,
+            max_set_levels=params.max_cat_threshold,
+            max_one_hot_levels=params.max_cat_to_onehot,
+        )
+        self.value_unit = per_hessian / per_gradient
+        self.gain_unit = self.value_unit / per_gradient
+        self.min_gain, self.gamma = fixed.min_gain, params.gamma
+
+    def leaf_values(self, const Growth[::1] growth):
+        values = np.empty(growth.shape[0])
+        cdef double[::1] view = values
+        cdef int64_t node
+        for node in range(growth.shape[0]):
+            view[node] = leaf_value(growth[node].total, self.limits.penalty) * self.value_unit
+        return values
+
+    def search(
+        self, const int32_t[::1] chosen, const int32_t[::1] subtracted, Node[::1] nodes,
+        Growth[::1] growth, uint8_t[:, ::1] level_sets,
+    ):
+        """Records the best split of each chosen node, or a gain of 0 where it has none.
+
+        Where `subtracted` is a slot, the node's own slot still holds its parent's histogram, and
+        first has that one taken from it.
+        """
+        cdef int64_t n_features = self.is_categorical.shape[0], n_nodes = chosen.shape[0]
+        cdef int64_t n_parts = min(n_features, (8 * self.n_threads + n_nodes - 1) // n_nodes)
+        cdef int64_t task, node, part
+        cdef Candidate best
+        cdef Candidate* found = <Candidate*>malloc(n_nodes * n_parts * sizeof(Candidate))
+        if found == NULL:
+            raise MemoryError
+        with nogil:
+            for task in prange(n_nodes * n_parts, schedule="guided", num_threads=self.n_threads):
+                node = task // n_parts
+                part = task % n_parts
+                found[task] = self.search_features(
+                    &growth[chosen[node]], subtracted[node], n_features * part // n_parts,
+                    n_features * (part + 1) // n_parts,
+                )
+            for node in range(n_nodes):
+                best = found[node * n_parts]
+                for part in range(1, n_parts):
+                    if found[node * n_parts + part].gain > best.gain:
+                        best = found[node * n_parts + part]
+                self.record(
+                    best, &nodes[chosen[node]], &growth[chosen[node]], &level_sets[0, 0],
+                    chosen[node] * level_sets.shape[1],
+                )
+        free(found)
+
+    cdef Search start_search(self, const Growth* node) noexcept nogil:
+        cdef double own_score = score(node.total, self.limits.penalty)
+        # A gain is a difference of scores, so one far below them is rounding error.
+        cdef double least = max(self.min_gain / self.gain_unit, own_score * 1e-12)
+        return Search(
+            &self.limits, node.total, own_score, <double>node.total.hessian / node.n_rows, 0,
+            Candidate(least, Sums(0, 0), 0, NO_SPLIT, 0, False),
+        )
+
+    cdef Candidate search_features(
+        self, const Growth* node, int32_t subtracted, int64_t first, int64_t stop
+    ) noexcept nogil:
+        cdef Search search = self.start_search(node)
+        cdef int64_t feature, start, n_bins
+        cdef int64_t* bins
+        for feature in range(first, stop):
+            start = self.bin_starts[feature]
+            n_bins = self.bin_starts[feature + 1] - start
+            bins = &self.histograms[node.slot, start, 0]
+            if subtracted >= 0:
+                subtract(bins, &self.histograms[subtracted, start, 0], 2 * n_bins)
+            search.feature = feature
+            if self.is_categorical[feature]:
+                search_levels(&search, <const Sums*>bins, n_bins)
+            else:
+                search_thresholds(&search, <const Sums*>bins, n_bins)
+        return search.best
+
+    cdef void record(
+        self, Candidate best, Node* node, Growth* growth, uint8_t* level_sets, int64_t sets_start
+    ) noexcept nogil:
+        cdef int64_t start = self.bin_starts[best.feature]
+        cdef int32_t n_levels = self.bin_starts[best.feature + 1] - start - 1
+        growth.gain = best.gain * self.gain_unit
+        if best.kind == NO_SPLIT or growth.gain < self.gamma:
+            growth.gain = 0
+            return
+        growth.left = best.left
+        node[0] = Node(0, best.feature, 0, 0, 0, best.missing_left)
+        if self.is_categorical[best.feature]:
+            node.levels_start, node.level_bytes = sets_start, (n_levels + 7) // 8
+            self.record_levels(
+                best, growth, <const Sums*>&self.histograms[growth.slot, start, 0], n_levels,
+                level_sets + sets_start, node.level_bytes,
+            )
+        else:
+            node.threshold = self.bin_values[start + best.position]
+
+    cdef void record_levels(
+        self, Candidate best, const Growth* node, const Sums* bins, int32_t n_levels,
+        uint8_t* left, int64_t level_bytes,
+    ) noexcept nogil:
+        cdef Search search = self.start_search(node)
+        cdef Ranked[MAX_SET_LEVELS] ranked
+        cdef uint8_t* right = left + level_bytes
+        cdef int64_t least = least_level_hessian(
+            &search, ONE_LEVEL if best.kind == THRESHOLD else best.kind
+        )
+        cdef int32_t index, level, n_left = 0
+        memset(left, 0, 2 * level_bytes)
+        for level in range(n_levels):
+            right[level >> 3] |= (bins[level].hessian >= least) << (level & 7)
+        if best.kind == ONE_LEVEL:
+            ranked[0].level, n_left = best.position, 1
+        elif best.kind != THRESHOLD:
+            n_left = rank_levels(&search, bins, n_levels, best.kind, best.position, ranked)
+        for index in range(n_left):
+            level = ranked[index].level
+            left[level >> 3] |= 1 << (level & 7)
+            right[level >> 3] &= ~(1 << (level & 7))
+
+
+cdef dispatched subtract(int64_t* parent, const int64_t* child, int64_t size) noexcept nogil:
+    cdef int64_t index
+    for index in range(size):
+        parent[index] -= child[index]

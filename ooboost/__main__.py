@@ -1,0 +1,3 @@
+from ooboost.cli import main
+
+main()

@@ -1,0 +1,131 @@
+"""The library's entry points."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from ooboost.boosting.booster import Booster
+from ooboost.boosting.plan import estimate_least_memory
+from ooboost.errors import ParameterError
+from ooboost.files import PathLike
+from ooboost.metrics import choose_metrics
+from ooboost.model.inputs import open_labelled
+from ooboost.model.model import Model, load
+from ooboost.objectives import choose_objective
+from ooboost.params import BINS, COLUMNS, PREPARE_GROUPS, TRAIN_GROUPS, Params, settle
+from ooboost.progress import logger, showing_progress
+from ooboost.resources import Resources
+from ooboost.schema import Feature, Schema, Target
+from ooboost.store.folder import create_store, is_store, open_store
+from ooboost.store.ingest import Destination, ingest, ingest_like
+from ooboost.store.roles import Table, choose_features, open_table
+from ooboost.store.store import Store
+
+__all__ = ["Model", "Store", "load", "open_store", "prepare", "train"]
+
+
+def prepare(data: Any, path: PathLike, target: Any = None, **options: Any) -> Store:
+    """Bins `data` into a store at `path`, to train on as often as you like.
+
+    It takes the Columns, Reading, Bins and Resources parameters. An earlier store is replaced.
+    """
+    params = settle({"target": target, **options}, PREPARE_GROUPS, "prepare")
+    if is_store(data):
+        raise ParameterError("That data is a store already. Prepare one from files or a table.")
+    resources = Resources(params)
+    with showing_progress(params.verbose):
+        table = _open_training_table(data, params)
+        return create_store(path, lambda place: ingest(table, params, resources, place))
+
+
+def train(data: Any, target: Any = None, **options: Any) -> Model:
+    """Trains a model on files, a table in memory, or a store.
+
+    docs/parameters.md lists the options.
+    """
+    options = {"target": target, **options}
+    params = settle(options, TRAIN_GROUPS, "train")
+    if params.early_stopping_rounds is not None and params.valid is None:
+        raise ParameterError("early_stopping_rounds needs validation data. Set valid.")
+    resources = Resources(params)
+    with showing_progress(params.verbose), contextlib.ExitStack() as opened:
+        if is_store(data):
+            store = data if isinstance(data, Store) else opened.enter_context(open_store(data))
+            _check_store(store, params, {name for name in options if options[name] is not None})
+            tables = _open_valid(store.schema, params)
+        else:
+            table = _open_training_table(data, params)
+            # Opened first, so that a mistake in them costs no pass over the training rows.
+            tables = _open_valid(_outline(table, params), params)
+            store = opened.enter_context(_ingest_for_training(table, params, resources))
+        objective = choose_objective(store.schema.target, params.objective, params.positive_label)
+        choose_metrics(objective, params.metrics)
+        logger.info(
+            "Training on %s rows and %d features, with the objective %s",
+            *(f"{store.n_rows:,}", len(store.schema.features), objective.loss.name),
+        )
+        valid = {
+            name: opened.enter_context(ingest_like(store, table, objective, resources))
+            for name, table in tables.items()
+        }
+        return Model(Booster(store, valid, objective, params, resources).run())
+
+
+def _open_training_table(data: Any, params: Params) -> Table:
+    if params.target is None:
+        raise ParameterError("Name the column to predict with target.")
+    return open_table(data, params, params.missing or {}, params.target, params.weight)
+
+
+def _ingest_for_training(table: Table, params: Params, resources: Resources) -> Store:
+    def training_memory(n_features: int) -> int:
+        return estimate_least_memory(n_features, params, resources.n_threads)
+
+    return ingest(table, params, resources, Destination.temporary(resources), training_memory)
+
+
+def _outline(table: Table, params: Params) -> Schema:
+    """The schema as far as a table's header shows it: without levels or labels."""
+    assert table.target is not None
+    features = tuple(
+        Feature(name, kind.value) for name, kind in choose_features(table, params).items()
+    )
+    target = Target(table.target, table.source.kinds[table.target].value, None)
+    return Schema(features, target, table.weight, params.missing or {})
+
+
+def _open_valid(schema: Schema, params: Params) -> dict[str, Table]:
+    valid = params.valid
+    if valid is None:
+        return {}
+    # A dict with the features among its keys is a table of its own.
+    has_names = isinstance(valid, Mapping) and schema.features[0].name not in valid
+    if has_names and not valid:
+        raise ParameterError("valid is empty.")
+    tables = {}
+    for name, data in valid.items() if has_names else [("valid", valid)]:
+        has_labels = isinstance(data, tuple) and len(data) in (2, 3) and not _is_path(data[0])
+        data, *roles = data if has_labels else [data]
+        tables[str(name)] = open_labelled(data, schema, params, *roles)
+    return tables
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str) or hasattr(data, "__fspath__")
+
+
+def _check_store(store: Store, params: Params, given: set[str]) -> None:
+    """Columns and bins were settled when the store was made, and may only be repeated."""
+    if not store.close.alive:
+        raise ParameterError("That store has been closed. Open it again with open_store.")
+    settled = {**store.settings, "target": store.schema.target.name, "weight": store.schema.weight}
+    for name in given & {*params.of_groups(COLUMNS, BINS), "where"} - {"seed"}:
+        value = getattr(params, name)
+        if not isinstance(value, str | int) or value != settled.get(name):
+            raise ParameterError(
+                f"{name} was settled when the store was prepared. Leave it out, or prepare the "
+                "store again."
+            )
+    store.check_sources()

@@ -1,0 +1,1 @@
+"""Rounds of boosting: their memory plan, their measurement and when they stop."""

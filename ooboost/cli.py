@@ -1,0 +1,188 @@
+"""The `ooboost` command."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+import ooboost
+from ooboost import checks
+from ooboost.errors import OOBoostError, ParameterError
+from ooboost.params import PREPARE_GROUPS, SCORE_GROUPS, TRAIN_GROUPS, fields_of, suggest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_INTERRUPTED = 130
+
+
+def _split_names(_context: object, _option: object, given: Sequence[str]) -> list[str] | None:
+    """Lists are repeated flags, or one CSV record, which lets a name with a comma be quoted."""
+    return [name for record in csv.reader(given, skipinitialspace=True) for name in record] or None
+
+
+def _split_sentinels(_context: object, _option: object, given: Sequence[str]) -> Any:
+    by_column: dict[str, list[str]] = {}
+    for each in given:
+        column, _, value = each.rpartition("=")
+        by_column.setdefault(column or "*", []).append(value)
+    return by_column or None
+
+
+def _option(field: dataclasses.Field[Any]) -> Callable[[Function], Function]:
+    check, name = field.metadata["check"], field.name.replace("_", "-")
+    shown = "" if field.default in (None, ()) else f"  [default: {field.default}]"
+    settings: dict[str, Any] = {"help": field.metadata["help"] + shown, "metavar": check.metavar}
+    if field.name == "verbose":
+        return click.option(
+            "--verbose/--quiet", default=True, help="Show progress, or only problems."
+        )
+    if check is checks.FLAG:
+        return click.option(f"--{name}/--no-{name}", default=None, help=settings["help"])
+    if field.name == "valid":
+        settings |= {"multiple": True, "metavar": "DATA", "callback": lambda *a: list(a[2]) or None}
+    elif check is checks.SENTINELS:
+        settings |= {"multiple": True, "callback": _split_sentinels}
+    elif check.metavar == "NAMES":
+        settings |= {"multiple": True, "callback": _split_names}
+    return click.option(f"--{name}", **settings)
+
+
+def _parameters(groups: Sequence[str], *others: str) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for field in reversed(fields_of(TRAIN_GROUPS)):
+            if field.metadata["group"] in groups or field.name in others:
+                function = _option(field)(function)
+        return function
+
+    return decorate
+
+
+class _Command(click.Command):
+    """Ends a user's mistake with one message, and leaves tracebacks for our own."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            known = [str(each.name) for each in self.params]
+            advice = suggest(error.option_name.lstrip("-").replace("-", "_"), known)
+            advice = advice.replace("_", "-").replace("mean '", "mean '--")
+            raise click.UsageError(f"No such option: {error.option_name}.{advice}", ctx) from None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Arrow's own allocator holds on to tens of megabytes that it no longer uses.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        # Unwinding, unlike dying, removes a half-written output.
+        previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            from ooboost.resources import OWNS_PROCESS
+
+            token = OWNS_PROCESS.set(True)
+            ctx.call_on_close(lambda: OWNS_PROCESS.reset(token))
+            return super().invoke(ctx)
+        except OOBoostError as error:
+            failure = click.ClickException(str(error))
+            failure.exit_code = 2 if isinstance(error, ParameterError) else 1
+            raise failure from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(_INTERRUPTED)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def _data(paths: Sequence[str]) -> str | list[str]:
+    return paths[0] if len(paths) == 1 else list(paths)
+
+
+def _report(message: str, options: dict[str, Any]) -> None:
+    if options["verbose"]:
+        click.echo(message, err=True)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="ooboost")
+def main() -> None:
+    """Gradient-boosted trees, trained straight from files larger than memory.
+
+    DATA is a CSV or Parquet file, a folder, a glob, several of those, or a store.
+    """
+
+
+@main.command(cls=_Command)
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--out", required=True, metavar="MODEL", help="The model file to write.")
+@_parameters(TRAIN_GROUPS)
+def train(data: Sequence[str], out: str, **options: Any) -> None:
+    """Train a model on DATA."""
+    from ooboost.model.ensemble import check_model_output
+
+    check_model_output(out)
+    options["valid"] = options["valid"] and _data(options["valid"])
+    model = ooboost.train(_data(data), **options)
+    model.save(out)
+    if model.stopped_by == "memory":
+        raise click.ClickException(f"{out} holds only {model.n_rounds} rounds. Raise --memory.")
+    _report(f"Saved {model.n_rounds} rounds to {out}", options)
+
+
+@main.command(cls=_Command)
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--out", required=True, metavar="STORE", help="The folder to write.")
+@_parameters(PREPARE_GROUPS)
+def prepare(data: Sequence[str], out: str, **options: Any) -> None:
+    """Bin DATA into a store, to train on as often as you like."""
+    with ooboost.prepare(_data(data), out, **options) as store:
+        _report(f"Saved {store.n_rows:,} rows to {out}", options)
+
+
+@main.command(cls=_Command)
+@click.argument("model")
+@click.argument("data", nargs=-1, required=True)
+@click.option(
+    "-o", "--out", required=True, metavar="FILE", help="A .parquet, .csv or .csv.gz file."
+)
+@click.option(
+    "--keep",
+    multiple=True,
+    callback=_split_names,
+    metavar="NAMES",
+    help="Columns to copy, such as ids.",
+)
+@click.option(
+    "--output",
+    default="response",
+    show_default=True,
+    metavar="response|margin|label|leaf",
+    help="What to write for each row.",
+)
+@_parameters(SCORE_GROUPS)
+def predict(
+    model: str, data: Sequence[str], out: str, keep: list[str] | None, **options: Any
+) -> None:
+    """Score DATA with MODEL, in input order."""
+    from ooboost.files import check_output
+
+    check_output(out, [model])
+    n_rows = ooboost.load(model).predict_to(_data(data), out, keep or (), **options)
+    _report(f"Saved {n_rows:,} rows to {out}", options)
+
+
+@main.command(cls=_Command)
+@click.argument("model")
+@click.argument("data", nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_parameters(SCORE_GROUPS, "target", "weight", "metrics")
+def evaluate(model: str, data: Sequence[str], as_json: bool, **options: Any) -> None:
+    """Print the metrics of MODEL on DATA."""
+    found = ooboost.load(model).evaluate(_data(data), **options)
+    lines = (f"{name}\t{value:.6g}" for name, value in found.items())
+    click.echo(json.dumps(found) if as_json else "\n".join(lines))

@@ -1,0 +1,125 @@
+"""Outputs that appear whole or not at all, and the archive that models and manifests share."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import secrets
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ooboost.errors import FormatError, ParameterError, ResourceError
+from ooboost.resources import writing_to
+
+PathLike = str | os.PathLike[str]
+Arrays = Mapping[str, NDArray[Any]]
+
+_HEADER = "header.json"
+
+
+def check_output(path: PathLike, inputs: Iterable[str] = ()) -> Path:
+    """Refuses, before any work is done, a file that cannot or must not be written."""
+    # Resolved, so that a link's target is replaced and the link stays.
+    target = Path(path).expanduser().resolve()
+    if target.exists():
+        if not target.is_file():
+            raise ParameterError(f"Cannot write to {path}: it is not a regular file.")
+        if any(os.path.exists(each) and target.samefile(each) for each in inputs):
+            raise ParameterError(f"Cannot write to {path}: it is an input.")
+    check_folder_of(target)
+    return target
+
+
+def check_folder_of(target: Path) -> None:
+    if not target.parent.is_dir():
+        raise ParameterError(f"Cannot write to {target}: there is no folder {target.parent}.")
+    if not os.access(target.parent, os.W_OK):
+        raise ResourceError(f"Cannot write to {target}: its folder is read-only.")
+
+
+def draft_name(target: Path) -> Path:
+    """Beside the target, so that renaming is atomic, and hidden, so that readers skip it."""
+    return target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the target's place if the block succeeds."""
+    draft = draft_name(target)
+    try:
+        with writing_to(target):
+            draft.touch(target.stat().st_mode & 0o777 | 0o600 if target.exists() else 0o666)
+        yield draft
+        with writing_to(target):
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_archive(
+    target: Path, kind: str, version: int, header: Mapping[str, Any], arrays: Arrays
+) -> None:
+    """A ZIP file of JSON and .npy members. It has no dates, so equal content is equal bytes."""
+    text = json.dumps({"format": f"ooboost {kind}", "version": version, **header}, allow_nan=False)
+    with replacing(target) as draft, writing_to(target), zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), text)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def is_archive(path: Path) -> bool:
+    """Goes by the first member's name, so that a damaged archive still counts as ours."""
+    with writing_to(path), path.open("rb") as file:
+        start = file.read(30 + len(_HEADER))
+    return start.startswith(b"PK") and start.endswith(_HEADER.encode())
+
+
+@contextlib.contextmanager
+def reading_archive(
+    path: Path, kind: str, version: int
+) -> Iterator[tuple[dict[str, Any], dict[str, NDArray[Any]]]]:
+    """Yields the header and the arrays. Errors from making sense of them become FormatError."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise FormatError(f"Cannot open the {kind} {path}: {error.strerror}.") from None
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            header = json.loads(archive.read(_HEADER))
+            if header["format"] != f"ooboost {kind}":
+                raise ValueError(f"it is an {header['format']}")
+            if header["version"] > version:
+                raise FormatError(
+                    f"{path} has format version {header['version']}, and this release reads up to "
+                    f"{version}. Upgrade ooboost."
+                )
+            arrays = {}
+            for name in archive.namelist():
+                if name.endswith(".npy"):
+                    with archive.open(name) as member:
+                        arrays[name[:-4]] = np.lib.format.read_array(member, allow_pickle=False)
+                        member.read()  # The checksum is compared at the member's end.
+        yield header, arrays
+    except FormatError:
+        raise
+    except (
+        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
+        *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError),
+    ) as error:
+        raise FormatError(f"{path} is damaged, or is not an ooboost {kind} ({error}).") from None
+
+
+def insist(holds: Any, what: str) -> None:
+    """For use inside `reading_archive`."""
+    if not holds:
+        raise ValueError(f"bad {what}")

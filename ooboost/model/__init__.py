@@ -1,0 +1,1 @@
+"""Trained models: their trees, how they score rows, and their file."""

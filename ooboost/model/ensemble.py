@@ -1,0 +1,120 @@
+"""What a model is made of, and its file."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ooboost.errors import ParameterError
+from ooboost.files import PathLike, check_output, insist, is_archive, reading_archive, write_archive
+from ooboost.model.tree import NODE, STATISTICS, TREE, Forest
+from ooboost.objectives import Floats, Loss, Objective
+from ooboost.readers import Kind
+from ooboost.schema import Schema
+
+VERSION = 1
+
+# By data set, then by metric, one value a round.
+History = dict[str, dict[str, list[float]]]
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    schema: Schema
+    objective: Objective
+    intercept: Floats
+    forest: Forest
+    # The parameters that shape a model. Resources do not, so they are not kept.
+    params: Mapping[str, Any]
+    history: History
+    # "n_estimators", "early_stopping" or "memory".
+    stopped_by: str
+
+
+def check_model_output(path: PathLike) -> Path:
+    """Only a model or an empty file is replaced, so a slip of the hand cannot destroy data."""
+    target = check_output(path)
+    if target.exists() and target.stat().st_size and not is_archive(target):
+        raise ParameterError(f"{path} exists and is not a model, so it will not be replaced.")
+    return target
+
+
+def write_ensemble(ensemble: Ensemble, path: PathLike) -> None:
+    target = check_model_output(path)
+    header = {
+        "schema": ensemble.schema.to_json(),
+        "objective": ensemble.objective.loss.name,
+        "positive": ensemble.objective.positive,
+        "params": ensemble.params,
+        "history": ensemble.history,
+        "stopped_by": ensemble.stopped_by,
+    }
+    write_archive(
+        target, "model", VERSION, header, {"intercept": ensemble.intercept, **vars(ensemble.forest)}
+    )
+
+
+def read_ensemble(path: Path) -> Ensemble:
+    with reading_archive(path, "model", VERSION) as (header, arrays):
+        schema = Schema.from_json(header["schema"])
+        ensemble = Ensemble(
+            schema,
+            Objective(Loss[header["objective"]], schema.target, header["positive"]),
+            arrays["intercept"],
+            Forest(**{field.name: arrays[field.name] for field in dataclasses.fields(Forest)}),
+            dict(header["params"]),
+            dict(header["history"]),
+            header["stopped_by"],
+        )
+        _check_columns(ensemble)
+        _check_forest(ensemble.forest, len(schema.features), ensemble.objective.n_outputs)
+        return ensemble
+
+
+def _check_columns(ensemble: Ensemble) -> None:
+    objective, features = ensemble.objective, ensemble.schema.features
+    insist(len({feature.name for feature in features}) == len(features) > 0, "features")
+    for feature in features:
+        insist((Kind(feature.kind) is Kind.TEXT) == (feature.levels is not None), "feature")
+        insist(all(isinstance(level, str) for level in feature.levels or ()), "levels")
+    Kind(objective.target.kind)
+    n_classes = len(objective.classes)
+    insist(objective.loss is not Loss.binary or n_classes == 2, "classes")
+    insist(objective.loss is not Loss.multiclass or n_classes >= 2, "classes")
+    insist(
+        objective.positive in ((None, 0, 1) if objective.loss is Loss.binary else (None,)), "class"
+    )
+    intercept = ensemble.intercept
+    insist(intercept.dtype == float and intercept.shape == (objective.n_outputs,), "intercept")
+
+
+def _check_forest(forest: Forest, n_features: int, n_outputs: int) -> None:
+    """The scoring kernel follows these indices without looking."""
+    nodes, values = forest.nodes, forest.values
+    for array, dtype in (
+        (forest.trees, TREE),
+        (nodes, NODE),
+        (forest.statistics, STATISTICS),
+        (forest.level_sets, np.dtype(np.uint8)),
+    ):
+        insist(array.dtype == dtype and array.ndim == 1, "array")
+    insist(values.dtype == float and values.ndim == 2 and values.flags.c_contiguous, "values")
+    insist(len(values) == len(nodes) == len(forest.statistics), "node count")
+    starts, outputs = forest.trees["start"], forest.trees["output"]
+    insist(starts[0] == 0 and ((starts >= 0) & (starts < len(nodes))).all(), "tree starts")
+    sizes = forest.sizes
+    insist((sizes > 0).all(), "tree starts")
+    insist(((outputs >= 0) & (outputs <= n_outputs - values.shape[1])).all(), "outputs")
+    own_index = np.arange(len(nodes)) - np.repeat(starts, sizes)
+    left = nodes["left"]
+    insist(((left == 0) | (left > own_index) & (left < np.repeat(sizes, sizes) - 1)).all(), "child")
+    insist(((nodes["feature"] >= 0) & (nodes["feature"] < n_features)).all(), "feature index")
+    insist(np.isin(nodes["missing_left"], (0, 1)).all(), "missing direction")
+    set_bytes, set_starts = 2 * nodes["level_bytes"].astype(np.int64), nodes["levels_start"]
+    is_inside = (set_starts >= 0) & (set_starts <= len(forest.level_sets) - set_bytes)
+    insist(((set_bytes >= 0) & is_inside).all(), "level sets")

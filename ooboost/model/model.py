@@ -1,0 +1,209 @@
+"""A trained model, as users hold it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ooboost.errors import ParameterError
+from ooboost.files import PathLike, check_output, replacing
+from ooboost.metrics import choose_metrics, measure, metric_memory
+from ooboost.model.ensemble import Ensemble, History, read_ensemble, write_ensemble
+from ooboost.model.inputs import open_features, open_labelled
+from ooboost.model.scorer import Scorer
+from ooboost.objectives import Block
+from ooboost.params import COLUMNS, SCORE_GROUPS, WATCHING, settle
+from ooboost.progress import Progress, showing_progress
+from ooboost.readers import Kind, Request, Source
+from ooboost.readers.arrays import text_array
+from ooboost.readers.writers import WRITER_MEMORY, open_writer, output_format, to_arrow
+from ooboost.resources import Resources
+from ooboost.schema import Label
+from ooboost.store.encoding import Encoder, request_rows
+from ooboost.store.roles import fit_request, reading_memory
+from ooboost.store.spool import Spool
+
+
+class Model:
+    """Scores raw files and tables by column name.
+
+    `predict`, `predict_to` and `evaluate` also take the Reading and Resources parameters.
+    """
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble = ensemble
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self.ensemble.schema.features]
+
+    @property
+    def objective(self) -> str:
+        return self.ensemble.objective.loss.name
+
+    @property
+    def classes(self) -> list[Label]:
+        """In sorted order. A regression has none."""
+        return list(self.ensemble.objective.classes)
+
+    @property
+    def n_rounds(self) -> int:
+        """The rounds that the model holds. After early stopping, the last is the best."""
+        return int(self.ensemble.forest.trees["round"][-1]) + 1
+
+    @property
+    def history(self) -> History:
+        """By data set and metric, the value after each round, those past the best included."""
+        return self.ensemble.history
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        return self.ensemble.params
+
+    @property
+    def stopped_by(self) -> str:
+        """What ended training: "n_estimators", "early_stopping" or "memory"."""
+        return self.ensemble.stopped_by
+
+    def save(self, path: PathLike) -> None:
+        write_ensemble(self.ensemble, path)
+
+    def predict(self, data: Any, output: str = "response", **options: Any) -> NDArray[Any]:
+        """One result a row, or one row of results where there is one a class or a tree."""
+        params = settle(options, SCORE_GROUPS, "predict")
+        resources = Resources(params)
+        n_columns = len(self._scorer.column_names(output))
+        source = open_features(data, self.ensemble.schema, params).source
+        labels = np.array(self.classes, object if self._has_text_labels else None)
+        dtype = {"label": labels.dtype, "leaf": np.dtype(np.int32)}.get(output, np.dtype(float))
+        results, n_rows = np.empty((source.n_rows or 0, n_columns), dtype), 0
+        with showing_progress(params.verbose):
+            for _, scores in self._stream(source, output, (), 0, resources):
+                start, n_rows = n_rows, n_rows + scores.shape[1]
+                if n_rows > len(results):
+                    # In place, since a copy would hold the results twice.
+                    results.resize((n_rows, n_columns), refcheck=False)
+                results[start:n_rows] = (labels[scores] if output == "label" else scores).T
+        return results[:n_rows, 0] if n_columns == 1 and output != "leaf" else results[:n_rows]
+
+    def predict_to(
+        self,
+        data: Any,
+        path: PathLike,
+        keep: str | Sequence[str] = (),
+        output: str = "response",
+        **options: Any,
+    ) -> int:
+        """Streams the `keep` columns and the results to Parquet or CSV. Returns the row count."""
+        params = settle(options, SCORE_GROUPS, "predict_to")
+        resources = Resources(params)
+        names, format = self._scorer.column_names(output), output_format(path)
+        source = open_features(data, self.ensemble.schema, params).source
+        target = check_output(path, source.files)
+        keep = list(dict.fromkeys(map(source.resolve, [keep] if isinstance(keep, str) else keep)))
+        for name in set(keep) & set(names):
+            raise ParameterError(f"Column {name!r} cannot be kept, as the results have its name.")
+        n_rows = 0
+        with (
+            showing_progress(params.verbose),
+            replacing(target) as draft,
+            open_writer(draft, format) as writer,
+        ):
+            for kept, scores in self._stream(source, output, keep, WRITER_MEMORY, resources):
+                arrays = [*(kept.columns if kept else ()), *self._as_arrow(scores, output)]
+                writer.write(pa.RecordBatch.from_arrays(arrays, names=[*keep, *names]))
+                n_rows += scores.shape[1]
+            if n_rows == 0:
+                scores = self._scorer.score([np.empty(0)] * len(self._scorer.features), output, 1)
+                arrays = [text_array([])] * len(keep) + self._as_arrow(scores, output)
+                writer.write(pa.RecordBatch.from_arrays(arrays, names=[*keep, *names]))
+        return n_rows
+
+    def evaluate(
+        self,
+        data: Any,
+        metrics: str | Sequence[str] | None = None,
+        *,
+        target: Any = None,
+        weight: Any = None,
+        **options: Any,
+    ) -> dict[str, float]:
+        """Metrics by name. `target` and `weight`, as names or arrays, default to training's."""
+        params = settle(options, SCORE_GROUPS, "evaluate")
+        asked = {"metrics": metrics, "target": target, "weight": weight}
+        roles = settle(asked, (COLUMNS, WATCHING), "evaluate")
+        resources = Resources(params)
+        schema, objective = self.ensemble.schema, self.ensemble.objective
+        names = choose_metrics(objective, roles.metrics or self.params["metrics"])
+        table = open_labelled(data, schema, params, roles.target, roles.weight)
+        encoder = Encoder(self._scorer.features)
+        needs = self._scorer.memory_needed("margin", resources.n_threads) + metric_memory(names)
+        request = request_rows(table, encoder.kinds, Kind(schema.target.kind))
+        request = fit_request(table.source, request, needs, resources)
+        allowance = (resources.spare_memory() - needs - reading_memory(table.source, request)) // 2
+
+        with showing_progress(params.verbose), Spool(allowance, resources) as spool:
+            for rows in encoder.rows(table, request, objective, "Scoring"):
+                for part, margins in self._scorer.slices(
+                    rows.columns, "margin", resources.n_threads
+                ):
+                    weights = [] if rows.weights is None else [rows.weights[part]]
+                    spool.add([margins.ravel(), objective.encode(rows.labels[part]), *weights])
+
+            def blocks() -> Iterator[Block]:
+                for margins, labels, *weights in spool:
+                    yield Block(margins.reshape(-1, len(labels)), labels, *weights or [None])
+
+            return measure(names, objective, blocks, resources.n_threads)
+
+    @functools.cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self.ensemble)
+
+    @property
+    def _has_text_labels(self) -> bool:
+        return self.ensemble.schema.target.kind == Kind.TEXT.value
+
+    def _stream(
+        self, source: Source, output: str, keep: Sequence[str], needs: int, resources: Resources
+    ) -> Iterator[tuple[pa.RecordBatch | None, NDArray[Any]]]:
+        encoder = Encoder(self._scorer.features)
+        needs += self._scorer.memory_needed(output, resources.n_threads)
+        request = fit_request(source, Request(encoder.kinds, keep), needs, resources)
+        with Progress("Scoring", "rows", source.n_rows) as progress:
+            for batch in source.read(request):
+                columns = encoder.columns(batch)
+                for rows, scores in self._scorer.slices(columns, output, resources.n_threads):
+                    yield batch.kept and batch.kept[rows], scores
+                progress.advance(batch.n_rows, batch.progress)
+        encoder.report_unseen()
+
+    def _as_arrow(self, scores: NDArray[Any], output: str) -> list[pa.Array]:
+        if output != "label":
+            return [to_arrow(column) for column in scores]
+        if self._has_text_labels:
+            labels = text_array([str(each) for each in self.classes])
+        elif isinstance(self.classes[0], bool):
+            labels = to_arrow(np.array(self.classes, np.int8)).cast(pa.bool_())
+        else:
+            labels = to_arrow(np.array(self.classes))
+        return [labels.take(to_arrow(scores[0]))]
+
+    def __reduce__(self) -> tuple[type[Model], tuple[Ensemble]]:
+        return Model, (self.ensemble,)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model {self.objective}: {self.n_rounds} rounds, {len(self.feature_names)} features>"
+        )
+
+
+def load(path: PathLike) -> Model:
+    """Opens a model that `Model.save` or `ooboost train` wrote."""
+    return Model(read_ensemble(Path(path).expanduser()))

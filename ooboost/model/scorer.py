@@ -1,0 +1,86 @@
+"""Scores encoded columns with an ensemble, and shapes the result as the caller asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ooboost._ext import scoring
+from ooboost.errors import ParameterError
+from ooboost.model.ensemble import Ensemble
+from ooboost.objectives import Floats
+from ooboost.resources import MIB
+
+OUTPUTS = ("response", "margin", "label", "leaf")
+
+# Rows are scored in slices, which bounds the results in memory and lets Ctrl-C be heard.
+_SLICE_BYTES = 2 * MIB
+_WALKS_A_THREAD = 4_000_000
+_LEAST_ROWS = 256
+
+Columns = list[NDArray[Any]]
+
+
+class Scorer:
+    """Takes only the features that some tree splits on. It holds no state between calls."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._ensemble = ensemble
+        forest, nodes = ensemble.forest, ensemble.forest.nodes.copy()
+        is_split = nodes["left"] != 0
+        # A model without splits still reads one column, to count the rows.
+        used = np.unique(nodes["feature"][is_split]) if is_split.any() else np.array([0])
+        nodes["feature"] = np.searchsorted(used, nodes["feature"]) * is_split
+        self.features = [ensemble.schema.features[index] for index in used]
+        self._kernel = scoring.Scorer(
+            nodes,
+            forest.level_sets,
+            forest.values,
+            *(forest.trees[name].copy() for name in ("start", "output", "weight")),
+        )
+
+    def memory_needed(self, output: str, n_threads: int) -> int:
+        blocks = n_threads * len(self.features) * scoring.BLOCK_BYTES_A_FEATURE
+        return blocks + 6 * max(_SLICE_BYTES, _LEAST_ROWS * self._row_bytes(output))
+
+    def _row_bytes(self, output: str) -> int:
+        ensemble = self._ensemble
+        return 4 * len(ensemble.forest) if output == "leaf" else 8 * len(ensemble.intercept)
+
+    def column_names(self, output: str) -> list[str]:
+        objective = self._ensemble.objective
+        if output not in OUTPUTS:
+            raise ParameterError(f"output must be one of {', '.join(OUTPUTS)}, not {output!r}.")
+        if output == "label" and not objective.classes:
+            raise ParameterError("output='label' is for classification, and this is a regression.")
+        if output == "leaf":
+            return [f"leaf_{tree}" for tree in range(len(self._ensemble.forest))]
+        by_class = {"response": objective.has_response_per_class, "margin": objective.n_outputs > 1}
+        if by_class.get(output):
+            return [f"prediction_{label}" for label in objective.classes]
+        return ["prediction"]
+
+    def slices(
+        self, columns: Columns, output: str, n_threads: int
+    ) -> Iterator[tuple[slice, NDArray[Any]]]:
+        """Results are [column, row]. A label is its position among the classes."""
+        by_time = _WALKS_A_THREAD * n_threads // len(self._ensemble.forest)
+        step = max(_LEAST_ROWS, min(by_time, _SLICE_BYTES // self._row_bytes(output)))
+        for start in range(0, len(columns[0]), step):
+            rows = slice(start, start + step)
+            yield rows, self.score([column[rows] for column in columns], output, n_threads)
+
+    def score(self, columns: Columns, output: str, n_threads: int) -> NDArray[Any]:
+        ensemble, n_rows = self._ensemble, len(columns[0])
+        if output == "leaf":
+            leaves = np.empty((len(ensemble.forest), n_rows), np.int32)
+            self._kernel.score(columns, n_rows, None, leaves, n_threads)
+            return leaves
+        margins: Floats = np.repeat(ensemble.intercept[:, None], n_rows, axis=1)
+        self._kernel.score(columns, n_rows, margins, None, n_threads)
+        if output == "label":
+            return ensemble.objective.likeliest(margins)[None]
+        return ensemble.objective.response(margins, n_threads) if output == "response" else margins

@@ -1,0 +1,196 @@
+"""The one table of parameters, behind the library, the command line and the reference page."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ooboost import checks
+from ooboost.checks import Check, number, one_of, several_of, whole
+from ooboost.errors import ParameterError, did_you_mean
+
+COLUMNS, READING, BINS, LOSS = "Columns", "Reading", "Bins", "Loss"
+ENSEMBLE, TREES, WATCHING, RESOURCES = "Ensemble", "Trees", "Watching", "Resources"
+
+TRAIN_GROUPS = (COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, WATCHING, RESOURCES)
+PREPARE_GROUPS = (COLUMNS, READING, BINS, RESOURCES)
+SCORE_GROUPS = (READING, RESOURCES)
+
+DEFAULT_DEPTH = 6
+DEFAULT_LEAVES = 31
+DEFAULT_BINS = 255
+
+# What XGBoost, LightGBM and CatBoost call our parameters.
+_OTHER_SPELLINGS = {
+    "categorical": "cat_features categorical_feature",
+    "early_stopping_rounds": "early_stopping early_stopping_round n_iter_no_change",
+    "gamma": "min_gain_to_split min_split_gain min_split_loss",
+    "learning_rate": "eta shrinkage_rate",
+    "max_bins": "border_count max_bin",
+    "max_depth": "depth",
+    "max_leaves": "max_leaf_nodes num_leaves",
+    "metrics": "eval_metric metric",
+    "min_cat_samples": "min_data_per_group",
+    "min_child_weight": "min_sum_hessian_in_leaf",
+    "n_estimators": "iterations max_iter num_boost_round num_iterations num_round num_trees",
+    "n_threads": "n_jobs nthread num_threads thread_count",
+    "objective": "loss loss_function",
+    "reg_alpha": "alpha lambda_l1",
+    "reg_lambda": "l2_leaf_reg lambda lambda_l2",
+    "seed": "random_seed random_state",
+    "separator": "delimiter sep",
+    "target": "label label_column y",
+    "valid": "eval_set evals valid_sets",
+    "weight": "sample_weight weight_column",
+}
+
+
+def _param(group: str, default: Any, check: Check, help: str) -> Any:
+    return dataclasses.field(
+        default=default, metadata={"group": group, "check": check, "help": help}
+    )
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Params:
+    target: Any = _param(COLUMNS, None, checks.COLUMN,
+        "The column to predict.")
+    features: tuple[str, ...] | None = _param(COLUMNS, None, checks.NAMES,
+        "The columns to learn from, as names or patterns such as ps_*. Unset, all that have no "
+        "other role.")
+    drop: tuple[str, ...] = _param(COLUMNS, (), checks.NAMES,
+        "Columns to leave out, as names or patterns.")
+    categorical: tuple[str, ...] = _param(COLUMNS, (), checks.NAMES,
+        "Columns whose numbers are codes, as names or patterns. Text is always categorical.")
+    weight: Any = _param(COLUMNS, None, checks.COLUMN,
+        "The column of row weights. Rows of weight 0 are left out.")
+    missing: Mapping[str, list[float | str]] | None = _param(COLUMNS, None, checks.SENTINELS,
+        "Values that mean missing, such as -1, in all features or by column. The model keeps them.")
+
+    where: str | None = _param(READING, None, checks.TEXT,
+        "A SQL condition. Only the rows that meet it are read.")
+    format: str | None = _param(READING, None, one_of("csv", "parquet"),
+        "The input's format. Unset, it is told from the file.")
+    separator: str | None = _param(READING, None, checks.TEXT,
+        "The character between CSV fields.")
+    decimal: str | None = _param(READING, None, checks.TEXT,
+        "The decimal mark in CSV numbers.")
+    header: bool | None = _param(READING, None, checks.FLAG,
+        "Whether a CSV file has a header. Without one, the columns are f0, f1 and so on.")
+    skip_rows: int | None = _param(READING, None, whole(0),
+        "Lines to skip at the top of each CSV file.")
+    encoding: str | None = _param(READING, None, checks.TEXT,
+        "The encoding of CSV files that are not UTF-8.")
+    date_format: str | None = _param(READING, None, checks.TEXT,
+        "How CSV dates are written, such as %d/%m/%Y.")
+
+    max_bins: int = _param(BINS, DEFAULT_BINS, whole(2, 65535),
+        "The most bins for a numeric column's values. Above 255, a cell takes two bytes.")
+    seed: int = _param(BINS, 0, whole(0, 2**63 - 1),
+        "Chooses the sample of rows that places the bins.")
+
+    objective: str | None = _param(LOSS, None, one_of("squared_error", "binary", "multiclass"),
+        "The loss. Unset, two distinct labels mean binary, more text labels multiclass, and other "
+        "numbers squared_error.")
+    positive_label: Any = _param(LOSS, None, checks.ANYTHING,
+        "The class whose probability a binary model gives. Unset, it is 1, true or yes.")
+    intercept: float | None = _param(LOSS, None, number(),
+        "The starting margin. Unset, the constant with the least loss.")
+
+    n_estimators: int = _param(ENSEMBLE, 100, whole(1),
+        "Boosting rounds. A multiclass round grows one tree a class.")
+    learning_rate: float = _param(ENSEMBLE, 0.1, number(0, exclusive=True),
+        "The factor on each tree's leaf values.")
+
+    grow_policy: str = _param(TREES, "depthwise", one_of("depthwise", "leafwise"),
+        "Split level by level, or always the leaf that gains most.")
+    max_depth: int | None = _param(TREES, None, whole(0),
+        f"The most splits from root to leaf; 0 is no limit. Unset, {DEFAULT_DEPTH} depth-wise and "
+        "no limit leaf-wise.")
+    max_leaves: int | None = _param(TREES, None, whole(0),
+        f"The most leaves a tree; 0 is no limit. Unset, {DEFAULT_LEAVES} leaf-wise and no limit "
+        "depth-wise.")
+    min_child_weight: float = _param(TREES, 1.0, number(0),
+        "The least sum of hessians in a child.")
+    reg_lambda: float = _param(TREES, 1.0, number(0),
+        "The L2 penalty on leaf values.")
+    reg_alpha: float = _param(TREES, 0.0, number(0),
+        "The L1 penalty on leaf values.")
+    gamma: float = _param(TREES, 0.0, number(0),
+        "The least gain that is worth a split.")
+    max_cat_to_onehot: int = _param(TREES, 4, whole(0),
+        "A column with at most this many levels is split one level against the rest, not by sets.")
+    max_cat_threshold: int = _param(TREES, 32, whole(1, 1024),
+        "The most levels that a set split picks out.")
+    min_cat_samples: int = _param(TREES, 100, whole(1),
+        "The least rows on each side of a set split, and between the sets that are tried.")
+    cat_smooth: float = _param(TREES, 10.0, number(0),
+        "Added to a level's hessians when levels are ranked. A level with fewer rows than this in "
+        "a node follows missing.")
+    cat_l2: float = _param(TREES, 10.0, number(0),
+        "A further L2 penalty in the gain of splits on columns with many levels.")
+
+    valid: Any = _param(WATCHING, None, checks.ANYTHING,
+        "Data to measure after each round. In Python, a dict names several sets.")
+    metrics: tuple[str, ...] = _param(WATCHING, (), several_of("rmse", "logloss", "auc", "gini"),
+        "What to measure: on the validation data, or else on the training rows. Unset, the loss.")
+    early_stopping_rounds: int | None = _param(WATCHING, None, whole(1),
+        "Stop after this many rounds without a better last metric on the last validation set, "
+        "and keep the best round.")
+
+    memory: int | None = _param(RESOURCES, None, checks.SIZE,
+        "The bound on peak resident memory; 1GB is 1024MB. Unset, half of what is free.")
+    work_dir: str | None = _param(RESOURCES, None, checks.PATH,
+        "The folder for temporary files. Unset, the system's, unless that one is in RAM.")
+    n_threads: int | None = _param(RESOURCES, None, whole(1, 1024),
+        "Threads to use. Unset, as many as the process has CPUs.")
+    verbose: bool = _param(RESOURCES, False, checks.FLAG,
+        "Show progress on standard error.")
+    # fmt: on
+
+    @property
+    def depth_limit(self) -> int:
+        """0 is no limit."""
+        policy_default = DEFAULT_DEPTH if self.grow_policy == "depthwise" else 0
+        return policy_default if self.max_depth is None else self.max_depth
+
+    @property
+    def leaf_limit(self) -> int:
+        """0 is no limit."""
+        policy_default = DEFAULT_LEAVES if self.grow_policy == "leafwise" else 0
+        return policy_default if self.max_leaves is None else self.max_leaves
+
+    def of_groups(self, *groups: str) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields_of(groups)}
+
+
+def fields_of(groups: Collection[str]) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(Params) if field.metadata["group"] in groups]
+
+
+def suggest(name: str, known: Collection[str]) -> str:
+    """A sentence that points from an unknown name to ours, or nothing."""
+    for ours, theirs in _OTHER_SPELLINGS.items():
+        if name in theirs.split() and ours in known:
+            return f" Did you mean {ours!r}?"
+    return did_you_mean(name, known, cutoff=0.8)
+
+
+def settle(given: Mapping[str, Any], groups: Collection[str], job: str) -> Params:
+    """Checks the parameters of a job. None stands for the default."""
+    known = {field.name: field.metadata["check"] for field in fields_of(groups)}
+    settled = {}
+    for name, value in given.items():
+        if name not in known:
+            raise ParameterError(f"{job} has no parameter {name!r}.{suggest(name, known)}")
+        if value is None:
+            continue
+        try:
+            settled[name] = known[name].settle(value)
+        except (ValueError, TypeError, OverflowError):
+            expects = known[name].expects
+            raise ParameterError(f"{name} must be {expects}, not {value!r}.") from None
+    return Params(**settled)

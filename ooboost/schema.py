@@ -1,0 +1,63 @@
+"""The columns that a store holds and a model reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+MAX_CLASSES = 1000
+
+Label = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    # How its values are read: "number", "boolean", "timestamp", "duration" or "text".
+    kind: str
+    # A level's code is its position here. None for a numeric feature.
+    levels: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    kind: str
+    # The distinct labels in sorted order, or None where there are more than MAX_CLASSES.
+    # A text label is stored as its position here, and any other label as its value.
+    labels: tuple[Label, ...] | None
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: tuple[Feature, ...]
+    target: Target
+    weight: str | None
+    missing: Mapping[str, list[float | str]]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "features": [vars(feature) for feature in self.features],
+            "target": vars(self.target),
+            "weight": self.weight,
+            "missing": self.missing,
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Schema:
+        features = tuple(
+            Feature(str(each["name"]), each["kind"], _as_tuple(each["levels"]))
+            for each in saved["features"]
+        )
+        target = saved["target"]
+        return cls(
+            features,
+            Target(str(target["name"]), target["kind"], _as_tuple(target["labels"])),
+            saved["weight"],
+            dict(saved["missing"]),
+        )
+
+
+def _as_tuple(values: list[Any] | None) -> tuple[Any, ...] | None:
+    return None if values is None else tuple(values)

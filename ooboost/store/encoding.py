@@ -1,0 +1,179 @@
+"""Turns a reader's batches into the arrays that kernels take, and checks labels and weights."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ooboost.errors import DataError
+from ooboost.objectives import Floats, Objective
+from ooboost.progress import Progress, logger
+from ooboost.readers import Batch, Column, Kind, Levels, Request
+from ooboost.readers.arrays import text_array
+from ooboost.schema import Feature
+from ooboost.store.levels import as_numbers, find_levels
+from ooboost.store.roles import Table
+
+# Labels times weights must stay well inside float32, which holds the gradients.
+LARGEST_LABEL = 1e24
+LARGEST_WEIGHT = 1e12
+
+
+class Rows(NamedTuple):
+    """Labelled rows, all of them numbers. A level is its code, and NaN is missing."""
+
+    columns: list[NDArray[Any]]
+    labels: Floats
+    weights: Floats | None
+    origin: str
+
+
+def numbers(column: Column) -> NDArray[Any]:
+    assert not isinstance(column, Levels)
+    return column
+
+
+def levels(column: Column) -> Levels:
+    assert isinstance(column, Levels)
+    return column
+
+
+def request_rows(table: Table, features: dict[str, Kind], target_kind: Kind) -> Request:
+    assert table.target is not None
+    weight = {} if table.weight is None else {table.weight: Kind.NUMBER}
+    return Request({**features, table.target: target_kind, **weight})
+
+
+def labelled_batches(table: Table, request: Request, stage: str) -> Iterator[Batch]:
+    """The batches, with sound labels and weights, and without their rows of weight 0."""
+    assert table.target is not None
+    batches = table.source.read(request)
+    is_empty = True
+    with Progress(stage, "rows", table.source.n_rows) as progress:
+        for batch in batches:
+            progress.advance(batch.n_rows, batch.progress)
+            if table.weight is not None:
+                batch = _drop_weightless(batch, table.weight)
+            target = batch.columns[table.target]
+            if _is_missing(target).any():
+                _refuse_unlabelled(table.target, batch, batches)
+            if not isinstance(target, Levels):
+                too_large = np.abs(target.astype(float)) > LARGEST_LABEL
+                _refuse_any(too_large, batch, table.target, f"a label within ±{LARGEST_LABEL:g}")
+            if batch.n_rows:
+                is_empty = False
+                yield batch
+        if is_empty:
+            weighted = "" if table.weight is None else " with a weight above 0"
+            raise DataError(f"{table.source.name} gave no rows{weighted}.")
+
+
+def _is_missing(column: Column) -> NDArray[np.bool_]:
+    return column.codes < 0 if isinstance(column, Levels) else column != column
+
+
+def _refuse_any(is_bad: NDArray[np.bool_], batch: Batch, name: str, expected: str) -> None:
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        column = batch.columns[name]
+        value = (
+            column.values[int(column.codes[row])].as_py()
+            if isinstance(column, Levels)
+            else column[row].item()
+        )
+        shown = "no value" if value != value else repr(value)
+        raise DataError(f"{batch.locate(row)}: column {name!r} has {shown}, and needs {expected}.")
+
+
+def _refuse_unlabelled(target: str, batch: Batch, rest: Iterator[Batch]) -> NoReturn:
+    is_missing = _is_missing(batch.columns[target])
+    first = batch.locate(int(is_missing.argmax()))
+    count = is_missing.sum() + sum(_is_missing(each.columns[target]).sum() for each in rest)
+    quoted = target if target.isidentifier() else '"{}"'.format(target.replace('"', '""'))
+    raise DataError(
+        f"The target {target!r} is missing in {count:,} row{'s' * bool(count > 1)}, first at "
+        f"{first}. Fill in the labels, or leave those rows out with "
+        f"where='{quoted} IS NOT NULL'."
+    )
+
+
+def _drop_weightless(batch: Batch, weight: str) -> Batch:
+    weights = numbers(batch.columns[weight]).astype(float)
+    is_sound = (weights >= 0) & (weights <= LARGEST_WEIGHT)
+    _refuse_any(~is_sound, batch, weight, f"a weight from 0 to {LARGEST_WEIGHT:g}")
+    if weights.all():
+        return batch
+    rows = np.flatnonzero(weights)
+    columns: dict[str, Column] = {
+        name: Levels(column.codes[rows], column.values)
+        if isinstance(column, Levels)
+        else column[rows]
+        for name, column in batch.columns.items()
+    }
+    return dataclasses.replace(
+        batch, n_rows=len(rows), columns=columns, locate=lambda row: batch.locate(int(rows[row]))
+    )
+
+
+def weights_of(batch: Batch, table: Table) -> Floats | None:
+    return None if table.weight is None else numbers(batch.columns[table.weight]).astype(float)
+
+
+class Encoder:
+    """Reads data as a finished schema has it. A level that is not in the schema is missing."""
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        self.kinds = {feature.name: Kind(feature.kind) for feature in features}
+        self._levels = {
+            feature.name: text_array(feature.levels)
+            for feature in features
+            if feature.levels is not None
+        }
+        self._unseen = dict.fromkeys(self._levels, 0)
+        self._n_rows = 0
+
+    def columns(self, batch: Batch) -> list[NDArray[Any]]:
+        self._n_rows += batch.n_rows
+        return [self._encode(name, batch.columns[name]) for name in self.kinds]
+
+    def _encode(self, name: str, column: Column) -> NDArray[Any]:
+        if not isinstance(column, Levels):
+            return column
+        positions = find_levels(column.values, self._levels[name])
+        is_unseen = np.r_[positions[:-1] < 0, False]
+        if is_unseen.any():
+            self._unseen[name] += int(np.count_nonzero(is_unseen[column.codes]))
+        return as_numbers(positions)[column.codes]
+
+    def report_unseen(self) -> None:
+        for name, count in self._unseen.items():
+            if count:
+                logger.info(
+                    "Column %r: %.3g%% of rows have a level that was unseen or rare in training, "
+                    "and count as missing",
+                    *(name, 100 * count / self._n_rows),
+                )
+
+    def rows(
+        self, table: Table, request: Request, objective: Objective, stage: str
+    ) -> Iterator[Rows]:
+        """Labels come as a store holds them. One that is not a class of the model is an error."""
+        assert table.target is not None
+        classes = objective.classes
+        texts = text_array([str(each) for each in classes])
+        shown = ", ".join(map(repr, classes[:10])) + ", ..." * (len(classes) > 10)
+        for batch in labelled_batches(table, request, stage):
+            target = batch.columns[table.target]
+            if isinstance(target, Levels):
+                labels = find_levels(target.values, texts)[target.codes].astype(float)
+                is_new = labels < 0
+            else:
+                labels = target.astype(float)
+                is_new = ~np.isin(labels, classes) if classes else np.zeros(0, bool)
+            _refuse_any(is_new, batch, table.target, f"a class seen in training ({shown})")
+            yield Rows(self.columns(batch), labels, weights_of(batch, table), batch.origin)
+        self.report_unseen()

@@ -1,0 +1,156 @@
+"""A store's folder: its manifest, and how it is written, replaced and opened."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ooboost.errors import FormatError, ParameterError
+from ooboost.files import (
+    PathLike,
+    check_folder_of,
+    draft_name,
+    insist,
+    reading_archive,
+    write_archive,
+)
+from ooboost.resources import writing_to
+from ooboost.schema import Schema
+from ooboost.store.bins import Bins
+from ooboost.store.ingest import Destination
+from ooboost.store.layout import BYTE_CODES, MAX_PAGE_ROWS, Layout
+from ooboost.store.sources import Fingerprint, checksum
+from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment, Store, close_all
+
+VERSION = 1
+MANIFEST = "ooboost.manifest"
+
+_DATA_FILE = re.compile(rf"[0-9a-f]{{12}}\.({CODES}|{LABELS}|{WEIGHTS})")
+
+
+def is_store(data: Any) -> bool:
+    if isinstance(data, str | os.PathLike):
+        return os.path.isfile(os.path.join(os.path.expanduser(data), MANIFEST))
+    return isinstance(data, Store)
+
+
+def create_store(path: PathLike, fill: Callable[[Destination], Store]) -> Store:
+    """Has `fill` write a store out of sight, and then puts it at `path`, whole."""
+    folder = Path(path).expanduser().resolve()
+    check_folder_of(folder)
+    if folder.exists() and not is_store(folder) and (folder.is_file() or any(folder.iterdir())):
+        raise ParameterError(f"{path} exists and is not a store, so it will not be replaced.")
+    draft = draft_name(folder)
+    try:
+        with writing_to(folder):
+            draft.mkdir()
+        store = fill(Destination(str(draft), lambda name: open(draft / name, "xb+"), False))  # noqa: SIM115
+        with writing_to(folder):
+            for file in store.files.values():
+                os.fsync(file.fileno())
+            _write_manifest(store, draft / MANIFEST)
+            _publish(draft, folder, store)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    store.path = folder
+    return store
+
+
+def _publish(draft: Path, folder: Path, store: Store) -> None:
+    if not folder.exists():
+        draft.rename(folder)
+        return
+    # Data files have names of their own, so the old store is whole until its manifest goes.
+    # A run that has it open keeps reading the files that are unlinked here.
+    superseded = [each for each in folder.iterdir() if _DATA_FILE.fullmatch(each.name)]
+    for name in (*store.files, MANIFEST):
+        (draft / name).replace(folder / name)
+    for each in superseded:
+        each.unlink(missing_ok=True)
+
+
+def _write_manifest(store: Store, path: Path) -> None:
+    layouts = list(dict.fromkeys(segment.layout for segment in store.segments))
+    header = {
+        "schema": store.schema.to_json(),
+        "settings": store.settings,
+        "layouts": [layout.bundles for layout in layouts],
+        "segments": [
+            {**vars(segment), "layout": layouts.index(segment.layout)} for segment in store.segments
+        ],
+        "sources": [dataclasses.asdict(source) for source in store.sources],
+        "checksums": {name: checksum(file) for name, file in store.files.items()},
+    }
+    cuts = [each for each in store.bins.cuts if each is not None]
+    arrays = {
+        "cuts": np.concatenate([np.empty(0), *cuts]),
+        "cut_counts": np.array([len(each) for each in cuts], np.int64),
+    }
+    write_archive(path, "store", VERSION, header, arrays)
+
+
+def open_store(path: PathLike) -> Store:
+    """Opens a store that `prepare` wrote, and checks that it is whole."""
+    folder = Path(path).expanduser()
+    files: dict[str, IO[bytes]] = {}
+    with (
+        contextlib.ExitStack() as on_error,
+        reading_archive(folder / MANIFEST, "store", VERSION) as (header, arrays),
+    ):
+        on_error.callback(lambda: close_all(files.values()))
+        for name, expected in header["checksums"].items():
+            insist(_DATA_FILE.fullmatch(name), "file name")
+            files[name] = open(folder / name, "rb")  # noqa: SIM115
+            if checksum(files[name]) != expected:
+                raise FormatError(f"{folder / name} is damaged. Prepare the store again.")
+        schema = Schema.from_json(header["schema"])
+        cuts = iter(np.split(arrays["cuts"], np.cumsum(arrays["cut_counts"])))
+        bins = Bins(
+            schema.features, [next(cuts) if f.levels is None else None for f in schema.features]
+        )
+        layouts = [_read_layout(bundles, bins) for bundles in header["layouts"]]
+        segments = [
+            Segment(**{**each, "layout": layouts[each["layout"]]}) for each in header["segments"]
+        ]
+        _check_segments(segments, files, schema)
+        sources = [Fingerprint(**each) for each in header["sources"]]
+        store = Store(schema, bins, segments, files, dict(header["settings"]), sources)
+        on_error.pop_all()
+    store.path = folder
+    return store
+
+
+def _read_layout(bundles: list[list[list[int]]], bins: Bins) -> Layout:
+    features = sorted(feature for bundle in bundles for feature, _ in bundle)
+    insist(features == list(range(len(bins.counts))), "layout")
+    for bundle in bundles:
+        insist(all(1 <= radix <= bins.counts[feature] for feature, radix in bundle), "layout")
+        n_codes = math.prod(radix for _, radix in bundle)
+        insist(n_codes <= (BYTE_CODES if len(bundle) > 1 else BYTE_CODES**2), "layout")
+    return Layout([[(feature, radix) for feature, radix in bundle] for bundle in bundles], bins)
+
+
+def _check_segments(
+    segments: list[Segment], files: Mapping[str, IO[bytes]], schema: Schema
+) -> None:
+    sizes = {name: os.fstat(file.fileno()).st_size for name, file in files.items()}
+    insist(segments, "segments")
+    next_row = 0
+    for segment in segments:
+        insist(segment.first_row == next_row and segment.n_rows > 0, "row numbers")
+        insist(0 < segment.page_rows <= MAX_PAGE_ROWS, "page size")
+        room = sizes[f"{segment.volume}.{CODES}"] - segment.codes_bytes
+        insist(0 <= segment.codes_offset <= room, "offset")
+        for part in (LABELS,) if schema.weight is None else (LABELS, WEIGHTS):
+            room = sizes[f"{segment.volume}.{part}"] // 8 - segment.n_rows
+            insist(0 <= segment.volume_row <= room, "offset")
+        next_row += segment.n_rows

@@ -1,0 +1,55 @@
+"""A memory mapping, of which only a fixed front part stays resident."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from typing import IO
+
+import numpy as np
+
+from ooboost.resources import MIB, Resources, writing_to
+
+# A fault may map the whole huge page around it, so this much on each side can come along.
+FAULT_SPAN = 2 * MIB
+
+
+class Mapping:
+    """Keeping the front suits a cyclic scan, in which whatever was used last is needed latest."""
+
+    def __init__(self, memory: mmap.mmap, resident_bytes: int) -> None:
+        self._memory = memory
+        self._resident = resident_bytes // FAULT_SPAN * FAULT_SPAN
+        if resident_bytes >= len(memory):
+            self._resident = len(memory)
+        self.bytes = np.frombuffer(memory, np.uint8)
+
+    @classmethod
+    def of_file(cls, file: IO[bytes], resident_bytes: int) -> Mapping:
+        return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), resident_bytes)
+
+    @classmethod
+    def scratch(cls, n_bytes: int, resident_bytes: int, resources: Resources) -> Mapping:
+        """Zeros to write on. What never leaves memory gets no file, and so is never written out."""
+        if resident_bytes >= n_bytes:
+            return cls(mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS), n_bytes)
+        with resources.scratch_file() as file, writing_to(resources.work_dir):
+            # A full disk under a mapping would kill the process, so the space is claimed now.
+            os.posix_fallocate(file.fileno(), 0, n_bytes)
+            return cls(mmap.mmap(file.fileno(), n_bytes), resident_bytes)
+
+    def is_resident(self, stop: int) -> bool:
+        return stop <= self._resident
+
+    def prefetch(self, start: int, stop: int) -> None:
+        """Starts reading into the page cache, which is not the process's memory."""
+        # The kernel caps what one call reads ahead.
+        for piece in range(max(start, self._resident) // FAULT_SPAN * FAULT_SPAN, stop, FAULT_SPAN):
+            if not self.is_resident(stop):
+                self._memory.madvise(mmap.MADV_WILLNEED, piece, FAULT_SPAN)
+
+    def release(self, start: int, stop: int) -> None:
+        """Unmaps pages. What was written to them stays in the file."""
+        if not self.is_resident(min(stop + FAULT_SPAN, len(self._memory))):
+            start = max(self._resident, (start // FAULT_SPAN - 1) * FAULT_SPAN)
+            self._memory.madvise(mmap.MADV_DONTNEED, start, stop + 2 * FAULT_SPAN - start)

@@ -1,0 +1,101 @@
+"""Opens a job's data, and decides which of its columns plays which part."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ooboost.errors import DataError, ParameterError
+from ooboost.params import READING, Params
+from ooboost.readers import Kind, ReadOptions, Request, Source, open_source
+from ooboost.resources import MIB, Resources
+
+_BATCH_SIZES = (16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, MIB)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A source, and its own spellings of the target's and the weight's names."""
+
+    source: Source
+    target: str | None = None
+    weight: str | None = None
+
+
+def open_table(
+    data: Any,
+    params: Params,
+    missing: Mapping[str, Sequence[float | str]],
+    target: Any = None,
+    weight: Any = None,
+) -> Table:
+    """`target` and `weight` are each a column's name, an array, or None."""
+    roles = {"(target)": target, "(weight)": weight}
+    attached = {key: role for key, role in roles.items() if not isinstance(role, str | None)}
+    names = [key if key in attached else role for key, role in roles.items()]
+    options = ReadOptions(
+        **params.of_groups(READING),
+        missing=missing,
+        missing_exempt=[name for name in names if name is not None],
+    )
+    source = open_source(data, options, attached)
+    return Table(source, *(name and source.resolve(name) for name in names))
+
+
+def choose_features(table: Table, params: Params) -> dict[str, Kind]:
+    """The features in order, each with the kind that it is read as."""
+    source = table.source
+    if table.target == table.weight:
+        raise ParameterError(f"Column {table.target!r} cannot be both the target and the weight.")
+    for name in params.missing or ():
+        if name != "*":
+            source.resolve(name)
+    # A series that was taken from the table must not also be learned from.
+    taken = {table.target, table.weight}
+    taken |= {getattr(role, "name", None) for role in (params.target, params.weight)}
+    if params.features is None:
+        names = [name for name in source.kinds if name not in source.optional]
+    else:
+        names = _match(params.features, source)
+    left_out = taken | set(_match(params.drop, source))
+    categorical = set(_match(params.categorical, source))
+    kinds = {
+        name: Kind.TEXT if name in categorical else source.kinds[name]
+        for name in names
+        if name not in left_out
+    }
+    if not kinds:
+        raise DataError(f"{source.name} has no column left to learn from.")
+    return kinds
+
+
+def _match(patterns: Sequence[str], source: Source) -> list[str]:
+    names = []
+    for pattern in patterns:
+        # A column's own name wins over reading it as a pattern.
+        matches = [pattern] if pattern in source.kinds else fnmatch.filter(source.kinds, pattern)
+        names += matches or [source.resolve(pattern)]
+    return list(dict.fromkeys(names))
+
+
+def fit_request(
+    source: Source, request: Request, other_needs: int, resources: Resources
+) -> Request:
+    """The request, with the largest batches that leave `other_needs` bytes of the budget."""
+    for batch_bytes in _BATCH_SIZES:
+        request = dataclasses.replace(
+            request, batch_bytes=batch_bytes, n_threads=resources.n_threads
+        )
+        needed = reading_memory(source, request) + other_needs
+        if needed <= resources.spare_memory():
+            return request
+    resources.require_memory(needed, f"work on {source.name}")
+    return request
+
+
+def reading_memory(source: Source, request: Request) -> int:
+    """The reader's own needs, and room to copy a batch's columns as they are encoded."""
+    return source.memory_needed(request) + 3 * request.batch_bytes

@@ -1,0 +1,53 @@
+"""Fingerprints of the files behind a store, to notice when its bins have gone stale."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import IO
+
+import xxhash
+
+from ooboost.errors import DataError
+
+_READ_BYTES = 1 << 20
+
+
+def checksum(file: IO[bytes]) -> str:
+    digest, offset = xxhash.xxh3_64(), 0
+    # Reading by offset leaves the file's position alone, so threads can share it.
+    while block := os.pread(file.fileno(), _READ_BYTES, offset):
+        digest.update(block)
+        offset += len(block)
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    path: str
+    size: int
+    modified_ns: int
+    checksum: str | None
+
+    @classmethod
+    def take(cls, path: str, with_checksum: bool) -> Fingerprint | None:
+        """None for what is not a regular local file."""
+        if not os.path.isfile(path):
+            return None
+        try:
+            with open(path, "rb") as file:
+                status = os.fstat(file.fileno())
+                digest = checksum(file) if with_checksum else None
+        except OSError as error:
+            raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+        return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns, digest)
+
+    def is_stale(self) -> bool:
+        """A file that is gone is not stale, and nor is one that was only touched or copied."""
+        now = Fingerprint.take(self.path, with_checksum=False)
+        if now is None or (now.size, now.modified_ns) == (self.size, self.modified_ns):
+            return False
+        if now.size != self.size or self.checksum is None:
+            return True
+        now = Fingerprint.take(self.path, with_checksum=True)
+        return now is not None and now.checksum != self.checksum

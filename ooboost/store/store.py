@@ -1,0 +1,109 @@
+"""A store: a schema, its bins, and segments of binned rows in open files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ooboost.errors import DataError
+from ooboost.objectives import Floats
+from ooboost.schema import Schema
+from ooboost.store.bins import Bins
+from ooboost.store.layout import Layout
+from ooboost.store.sources import Fingerprint
+
+CODES, LABELS, WEIGHTS = "codes", "labels", "weights"
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive rows that share a layout. Once written, a segment never changes."""
+
+    # Its rows are in the files "<volume>.codes", "<volume>.labels" and "<volume>.weights".
+    volume: str
+    codes_offset: int
+    volume_row: int
+    first_row: int
+    n_rows: int
+    page_rows: int
+    layout: Layout
+    # Where its rows came from, in order, with the count from each.
+    origins: Sequence[tuple[str, int]]
+
+    def pages(self) -> Iterator[tuple[int, int, int]]:
+        """Each page's offset in the codes file, first row within the segment, and row count."""
+        full_page = self.layout.page_bytes(self.page_rows)
+        for index, start in enumerate(range(0, self.n_rows, self.page_rows)):
+            n_rows = min(self.page_rows, self.n_rows - start)
+            yield self.codes_offset + index * full_page, start, n_rows
+
+    @property
+    def codes_bytes(self) -> int:
+        n_full, rest = divmod(self.n_rows, self.page_rows)
+        last = self.layout.page_bytes(rest) if rest else 0
+        return n_full * self.layout.page_bytes(self.page_rows) + last
+
+
+class Store(contextlib.AbstractContextManager["Store"]):
+    """Binned rows, ready to train on. `prepare` makes one, and `open_store` opens it again."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        bins: Bins,
+        segments: Sequence[Segment],
+        files: Mapping[str, IO[bytes]],
+        settings: Mapping[str, Any],
+        sources: Sequence[Fingerprint] = (),
+    ) -> None:
+        self.schema, self.bins, self.segments, self.files = schema, bins, segments, files
+        # The parameters that it was read and binned with.
+        self.settings = settings
+        self.sources = sources
+        self.path: Path | None = None
+        self.close = weakref.finalize(self, close_all, list(files.values()))
+
+    @property
+    def n_rows(self) -> int:
+        return sum(segment.n_rows for segment in self.segments)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self.schema.features]
+
+    @property
+    def is_weighted(self) -> bool:
+        return any(name.endswith(WEIGHTS) for name in self.files)
+
+    def read_numbers(self, segment: Segment, part: str, start: int, n_rows: int) -> Floats:
+        """Labels or weights, from a row within the segment on."""
+        file = self.files[f"{segment.volume}.{part}"]
+        return np.frombuffer(os.pread(file.fileno(), 8 * n_rows, 8 * (segment.volume_row + start)))
+
+    def check_sources(self) -> None:
+        for source in self.sources:
+            if source.is_stale():
+                raise DataError(
+                    f"{source.path} has changed since it was binned. Run the job again on the "
+                    "files, or prepare the store again."
+                )
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store {self.path}: {self.n_rows:,} rows, {len(self.schema.features)} features>"
+
+
+def close_all(files: Iterable[IO[bytes]]) -> None:
+    for file in files:
+        # On a full disk, closing fails again at the write that has been reported already.
+        with contextlib.suppress(OSError):
+            file.close()

@@ -1,0 +1,142 @@
+"""The first pass over training data, which settles its schema and its bins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ooboost._ext.survey import DistinctValues
+from ooboost.errors import DataError
+from ooboost.objectives import Floats
+from ooboost.params import Params
+from ooboost.progress import logger
+from ooboost.readers import Batch, Kind
+from ooboost.schema import MAX_CLASSES, Feature, Label, Schema, Target
+from ooboost.store.bins import Bins, choose_cuts
+from ooboost.store.encoding import Rows, levels, numbers
+from ooboost.store.layout import Layout, pack_layout
+from ooboost.store.levels import COLLECTOR_MEMORY, LevelCollector
+from ooboost.store.roles import Table
+from ooboost.store.sample import RowSample, sample_memory
+from ooboost.store.spool import Arrays
+
+
+class Survey:
+    """Call `add` with every batch, then `finish`, and then `rows` with what `add` returned.
+
+    The arrays are the features, the target and any weights, with text as provisional codes.
+    """
+
+    def __init__(
+        self, table: Table, kinds: Mapping[str, Kind], params: Params, n_threads: int
+    ) -> None:
+        """`kinds` lists the features, then the target, then any weight."""
+        assert table.target is not None
+        self._table, self._target, self._kinds = table, table.target, kinds
+        self._params, self._n_threads = params, n_threads
+        self._features = [name for name in kinds if name not in (table.target, table.weight)]
+        self._numeric = [name for name in self._features if kinds[name] is not Kind.TEXT]
+        self._collectors = {name: LevelCollector() for name in kinds if kinds[name] is Kind.TEXT}
+        self._final_codes: dict[str, NDArray[np.float32]] = {}
+        self._distinct = DistinctValues(len(self._numeric), params.max_bins + 1)
+        self._labels = DistinctValues(1, MAX_CLASSES + 1)
+        least_rows = 0 if table.weight is not None else table.source.n_rows or 0
+        self._sample = RowSample(len(self._numeric), params.max_bins, params.seed, least_rows)
+        self.n_rows = 0
+
+    def add(self, batch: Batch) -> Arrays:
+        arrays = {
+            name: self._collectors[name].add(levels(batch.columns[name]))
+            if name in self._collectors
+            else numbers(batch.columns[name])
+            for name in self._kinds
+        }
+        numeric = [arrays[name] for name in self._numeric]
+        self._distinct.add(numeric, batch.n_rows, self._n_threads)
+        self._sample.add(numeric, batch.n_rows)
+        self._labels.add([arrays[self._target]], batch.n_rows, 1)
+        collector = self._collectors.get(self._target)
+        if collector is not None and (collector.is_full or len(collector) > MAX_CLASSES):
+            raise DataError(
+                f"The target {self._target!r} has more than {MAX_CLASSES} distinct text labels, "
+                "which is too many classes."
+            )
+        self.n_rows += batch.n_rows
+        return list(arrays.values())
+
+    def arrays_again(self, batch: Batch) -> Arrays:
+        """What `add` returned for the same rows."""
+        return [
+            self._collectors[name].codes_of(levels(batch.columns[name]))
+            if name in self._collectors
+            else numbers(batch.columns[name])
+            for name in self._kinds
+        ]
+
+    def finish(self) -> tuple[Schema, Bins, Layout]:
+        features, has_missing = [], []
+        cuts: list[Floats | None] = []
+        numeric_index = {name: index for index, name in enumerate(self._numeric)}
+        for name in self._features:
+            if name in self._collectors:
+                found, share = self._finish_levels(name)
+                features.append(Feature(name, Kind.TEXT.value, found))
+                cuts.append(None)
+                has_missing.append(share < 1)
+            else:
+                features.append(Feature(name, self._kinds[name].value))
+                cuts.append(self._cuts(numeric_index[name]))
+                has_missing.append(self._distinct.has_missing(numeric_index[name]))
+        del self._sample
+        target = Target(self._target, self._kinds[self._target].value, self._finish_labels())
+        schema = Schema(tuple(features), target, self._table.weight, self._params.missing or {})
+        bins = Bins(features, cuts)
+        return schema, bins, pack_layout(bins, has_missing)
+
+    def _cuts(self, index: int) -> Floats:
+        distinct, infinities = self._distinct.values(index), self._distinct.infinities(index)
+        has_few = len(distinct) + sum(infinities) <= self._params.max_bins
+        sample = distinct if has_few else self._sample.column(index)
+        return choose_cuts(distinct, sample, infinities, self._params.max_bins)
+
+    def _finish_levels(self, name: str) -> tuple[tuple[str, ...], float]:
+        collector = self._collectors[name]
+        found, self._final_codes[name], share = collector.finish(keep_rare=name == self._target)
+        if collector.is_full or (len(found) < len(collector) and share < 0.5):
+            logger.warning(
+                "Column %r has %s%s levels, and may be an id to drop. Its %s common levels cover "
+                "%.0f%% of the rows, and the rest count as missing.",
+                *(name, "over " * collector.is_full, f"{len(collector):,}", f"{len(found):,}"),
+                100 * share,
+            )
+        return tuple(found), share
+
+    def _finish_labels(self) -> tuple[Label, ...] | None:
+        if self._target in self._collectors:
+            return self._finish_levels(self._target)[0]
+        values = self._labels.values(0)
+        if len(values) > MAX_CLASSES:
+            return None
+        if self._kinds[self._target] is Kind.BOOLEAN:
+            return tuple(map(bool, values))
+        is_whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**63
+        return tuple(map(int if is_whole else float, values))
+
+    def rows(self, arrays: Arrays, origin: str) -> Rows:
+        final = [
+            self._final_codes[name][array] if name in self._final_codes else array
+            for name, array in zip(self._kinds, arrays, strict=True)
+        ]
+        labels, *weights = (array.astype(float) for array in final[len(self._features) :])
+        return Rows(final[: len(self._features)], labels, weights[0] if weights else None, origin)
+
+
+def survey_memory(kinds: Mapping[str, Kind], max_bins: int, n_rows: int | None) -> int:
+    n_text = sum(kind is Kind.TEXT for kind in kinds.values())
+    n_numeric = len(kinds) - n_text
+    # Room for one id-like column. Most text columns have few levels, and take next to nothing.
+    text = min(COLLECTOR_MEMORY, 256 * (n_rows or COLLECTOR_MEMORY)) * bool(n_text)
+    tables = n_numeric * 8 * 2 ** (8 * max_bins + 7).bit_length()
+    return sample_memory(n_numeric, max_bins, n_rows) + tables + text + (n_text << 16)

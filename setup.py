@@ -1,0 +1,47 @@
+"""Builds each ext/*.pyx as a module of ooboost._ext."""
+
+import os
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+# OOBOOST_CHECKED=1 restores Cython's bounds checks, for hunting a bad index.
+checked = os.environ.get("OOBOOST_CHECKED") == "1"
+
+# Models must be the same on every CPU, so nothing may fuse or reorder arithmetic.
+compile_flags = ["-O3", "-g1", "-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
+compile_flags.append("-fno-strict-aliasing")  # kernels view one buffer as several types
+if sys.platform == "darwin":
+    openmp_compile, openmp_link = ["-Xpreprocessor", "-fopenmp"], ["-lomp"]
+else:
+    openmp_compile = openmp_link = ["-fopenmp"]
+
+extensions = [
+    Extension(
+        f"ooboost._ext.{source.stem}",
+        [str(source)],
+        include_dirs=["ext"],
+        depends=[str(header) for header in Path("ext").glob("*.h")],
+        extra_compile_args=compile_flags + openmp_compile,
+        extra_link_args=openmp_link,
+    )
+    for source in sorted(Path("ext").glob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/checked" if checked else "build/cython",
+        include_path=["ext"],
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": checked,
+            "initializedcheck": checked,
+            "wraparound": False,
+            "cdivision": True,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
