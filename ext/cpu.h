@@ -11,8 +11,19 @@
 #define OOB_DISPATCHED
 #endif
 #define OOB_INLINED __attribute__((always_inline))
+#define OOB_OUTLINED __attribute__((noinline))
 
 #define oob_prefetch(address) __builtin_prefetch((address), 0, 2)
+
+/* Hides where a pointer came from. It then keeps a register, and is not worked out again. */
+static inline const uint8_t *oob_opaque(const uint8_t *pointer) {
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "ooboost's kernels and file formats are little-endian"
+#endif
 
 typedef int64_t oob_pair __attribute__((vector_size(16), aligned(8), may_alias));
 #define oob_load_pair(address) (*(const oob_pair *)(address))

@@ -7,11 +7,14 @@ cdef extern from "cpu.h" nogil:
     ctypedef void dispatched "OOB_DISPATCHED void"
     # An inlined function is specialized for the constant arguments of each call.
     ctypedef void inlined "OOB_INLINED void"
+    # An outlined function has the registers to itself.
+    ctypedef void outlined "OOB_OUTLINED void"
 
     ctypedef struct Pair "oob_pair":
         pass
 
     void prefetch "oob_prefetch"(const void* address)
+    const uint8_t* opaque "oob_opaque"(const uint8_t* pointer)
     Pair load_pair "oob_load_pair"(const int64_t* address)
     void add_pair "oob_add_pair"(int64_t* address, Pair pair)
     int64_t deal_eights "oob_deal_eights"(

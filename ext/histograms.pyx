@@ -3,13 +3,20 @@ import numpy as np
 
 cimport openmp
 from cells cimport (
+    EVERY_ROW,
+    EVERY_SHORT,
     GROUP,
     LINE,
+    LISTED_ROWS,
+    LISTED_SHORTS,
     STEP,
+    TILED_ROWS,
     FixedPoint,
     Lookahead,
+    Run,
     add_rows,
     gather,
+    interleave,
     unpack_feature,
 )
 from cython.parallel cimport prange, threadid
@@ -29,11 +36,19 @@ cdef struct PlaneGroup:
 
 cdef struct Scratch:
     int64_t[2 * MAX_PAGE_ROWS] values  # rounded gradients, in the order of the nodes' rows
+    uint8_t[GROUP * MAX_PAGE_ROWS] tile
     PartitionScratch partition
 
 
+import os
+cdef int64_t TILE_K = int(os.environ.get('K', 32))
 SCRATCH_BYTES = sizeof(Scratch)
 GROUP_PLANES = GROUP
+
+
+cdef inline bint is_worth_a_tile(const Page* page, int64_t n_nodes, int64_t n_rows) noexcept nogil:
+    """Many rows, in nodes so small that each row has a cache line of every plane to itself."""
+    return page.n_rows > 8192 and n_rows * 6 > page.n_rows and n_rows * TILE_K < n_nodes * page.n_rows
 
 
 cdef class HistogramBuilder:
@@ -162,34 +177,39 @@ cdef class HistogramBuilder:
         self, const Page* page, const Span* spans, int64_t index, int64_t thread
     ) noexcept nogil:
         cdef PlaneGroup group = self.groups[index]
-        cdef const uint8_t* codes = plane_of(page, group.plane)
-        cdef int64_t n_nodes = self.nodes.shape[0], stride = page.stride
-        cdef int64_t node, n_rows, page_rows = self.offsets[thread, n_nodes]
-        cdef int64_t* cells = &self.cells[thread, group.first_cell * (1 if self.fixed.shift else 2)]
-        cdef Lookahead ahead = Lookahead(NULL, NULL, 0, NULL)
-        # With few rows most lines are never read, and fetching them all would cost more.
-        if index + 1 < self.groups.shape[0] and page_rows * LINE > page.n_rows:
-            ahead.codes = plane_of(page, self.groups[index + 1].plane)
-            ahead.codes_end = ahead.codes + (
-                self.groups[index + 1].n_planes * self.groups[index + 1].width * stride
-            )
-            ahead.code_lines = min(
-                2 * STEP, (ahead.codes_end - ahead.codes) * STEP // (LINE * page_rows) + 1
-            )
+        cdef int64_t node, n_nodes = self.nodes.shape[0], n_rows = self.offsets[thread, n_nodes]
+        cdef bint is_root = self.nodes[0] == 0
+        cdef uint8_t* tile = self.scratch_of(openmp.omp_get_thread_num()).tile
+        cdef Lookahead ahead = self.look_ahead(page, index + 1, n_rows)
+        cdef Run run
+        run.n_planes, run.codes, run.stride = group.n_planes, plane_of(page, group.plane), page.stride
+        run.wide = self.fixed.shift == 0
+        run.cells = &self.cells[thread, group.first_cell << run.wide]
+        if group.width == 2:
+            run.reading = EVERY_SHORT if is_root else LISTED_SHORTS
+        elif group.n_planes == GROUP and is_worth_a_tile(page, n_nodes, n_rows):
+            interleave(run.codes, page.stride, page.n_rows, tile)
+            run.reading, run.codes = TILED_ROWS, tile
+        else:
+            run.reading = EVERY_ROW if is_root else LISTED_ROWS
         for node in range(n_nodes):
-            n_rows = self.offsets[thread, node + 1] - self.offsets[thread, node]
-            ahead.cells = <const uint8_t*>(cells + self.node_words * (node + 1 < n_nodes))
-            if self.fixed.shift:
-                add_rows(
-                    codes, stride, group.n_planes, group.width, self.rows_of(page, spans, node),
-                    n_rows, self.values_of(thread, node), False, cells, &ahead,
-                )
-            else:
-                add_rows(
-                    codes, stride, group.n_planes, group.width, self.rows_of(page, spans, node),
-                    n_rows, self.values_of(thread, node), True, cells, &ahead,
-                )
-            cells += self.node_words
+            run.rows, run.values = self.rows_of(page, spans, node), self.values_of(thread, node)
+            run.n_rows = self.offsets[thread, node + 1] - self.offsets[thread, node]
+            ahead.cells = <const uint8_t*>(run.cells + self.node_words * (node + 1 < n_nodes))
+            add_rows(&run, &ahead)
+            run.cells += self.node_words
+
+    cdef Lookahead look_ahead(self, const Page* page, int64_t index, int64_t n_rows) noexcept nogil:
+        """Spreads the fetching of a group's codes over the adding of `n_rows` rows."""
+        cdef Lookahead ahead = Lookahead(NULL, NULL, 0, NULL, NULL)
+        cdef int64_t n_bytes
+        # With few rows most lines are never read, and fetching them all would cost more.
+        if index < self.groups.shape[0] and n_rows * LINE > page.n_rows:
+            n_bytes = <int64_t>self.groups[index].n_planes * self.groups[index].width * page.stride
+            ahead.codes = plane_of(page, self.groups[index].plane)
+            ahead.codes_end = ahead.codes + n_bytes
+            ahead.code_lines = min(2 * STEP, n_bytes * STEP // (LINE * n_rows) + 1)
+        return ahead
 
     cdef void flush(self, int64_t thread, int64_t node) noexcept nogil:
         cdef int64_t* cells = &self.cells[thread, node * self.node_words]

@@ -15,6 +15,7 @@ from ooboost.store.bins import Bins
 
 _ROOT, _NONE = np.zeros(1, np.int32), np.zeros(0, np.int32)
 _UNLIMITED = 2**30
+_LIKELY_SHARE = 0.8
 
 
 class Grower:
@@ -37,6 +38,7 @@ class Grower:
         self._histograms = np.empty((n_slots, len(bins.values), 2), np.int64)
         self._first_bins = slice(bins.counts[0])
         self._free_slots: list[int] = []
+        self._weakest_gains: dict[int, float] = {}
         self._finder = SplitFinder(
             bins.starts, bins.is_categorical, bins.values, self._histograms, params, n_threads
         )
@@ -45,6 +47,7 @@ class Grower:
         """Grows a tree on the shard's gradients, and adds it to the shard's margins."""
         draft = self._draft
         self._start(output, fixed)
+        likely_gain = _LIKELY_SHARE * self._weakest_gains.get(output, 0.0)
         while True:
             known = slice(draft.size)
             picked = replay(
@@ -52,7 +55,12 @@ class Grower:
             )
             fresh = picked[draft.left[picked] == 0]
             if len(fresh) == 0:
+                is_cut_short = self._best_first and 0 < len(picked) == self._max_splits
+                self._weakest_gains[output] = draft.gain[picked].min() if is_cut_short else 0.0
                 return self._finish(picked, output, fixed)
+            # Picks that gain less than the last tree's weakest are often displaced, so they wait.
+            is_likely = draft.gain[fresh] >= likely_gain
+            fresh = fresh[is_likely] if is_likely.any() else fresh
             draft.add_children(fresh)
             growing = fresh[draft.depth[fresh] + 1 < self._max_depth]
             if len(picked) == self._max_splits:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ FAULT_SPAN = 2 * MIB
 class Mapping:
     """Keeping the front suits a cyclic scan, in which whatever was used last is needed latest."""
 
-    def __init__(self, memory: mmap.mmap, resident_bytes: int) -> None:
+    def __init__(self, memory: Any, resident_bytes: int) -> None:
         self._memory = memory
         self._resident = resident_bytes // FAULT_SPAN * FAULT_SPAN
         if resident_bytes >= len(memory):
@@ -32,7 +32,7 @@ class Mapping:
     def scratch(cls, n_bytes: int, resident_bytes: int, resources: Resources) -> Mapping:
         """Zeros to write on. What never leaves memory gets no file, and so is never written out."""
         if resident_bytes >= n_bytes:
-            return cls(mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS), n_bytes)
+            return cls(np.zeros(n_bytes, np.uint8), n_bytes)
         with resources.scratch_file() as file, writing_to(resources.work_dir):
             # A full disk under a mapping would kill the process, so the space is claimed now.
             os.posix_fallocate(file.fileno(), 0, n_bytes)
