@@ -35,7 +35,7 @@ cdef class Binner:
         self.starts = starts
 
     def fill(self, list columns, int64_t n_rows, uint8_t[:, ::1] page, int64_t at, int n_threads):
-        """Writes the columns' rows into the planes of `page`, from its row `at` on."""
+        """Adds the columns' rows to a zeroed page of [row bytes, capacity], from row `at` on."""
         cdef const uint64_t[:, ::1] described = describe(columns, n_rows)
         cdef int64_t block
         if at + n_rows > page.shape[1] or len(columns) != self.placements.shape[0]:
@@ -49,18 +49,16 @@ cdef class Binner:
             )
 
     cdef void fill_block(
-        self, const uint64_t* columns, int64_t start, int64_t size, uint8_t* page, int64_t stride,
-        int64_t at,
+        self, const uint64_t* columns, int64_t start, int64_t size, uint8_t* page,
+        int64_t capacity, int64_t at,
     ) noexcept nogil:
         cdef double[BLOCK] values
         cdef int32_t[BLOCK] bins
         cdef const Placement* place
         cdef const double* cuts
         cdef int64_t feature, span
+        cdef uint8_t* codes
         memset(values, 0, sizeof(values))
-        for feature in range(self.placements.shape[0]):
-            place = &self.placements[feature]
-            memset(page + place.plane * stride + at * place.width, 0, size * place.width)
         for feature in range(self.placements.shape[0]):
             place = &self.placements[feature]
             cuts = &self.padded_cuts[self.starts[feature]]
@@ -72,7 +70,8 @@ cdef class Binner:
                 count_cuts(values, size, cuts, place.n_bins - 2, bins)
             else:
                 search_cuts(values, size, cuts, span, bins)
-            add_codes(values, bins, size, place, page + place.plane * stride + at * place.width)
+            codes = page + place.tile.start * capacity + at * place.tile.row_bytes + place.offset
+            add_codes(values, bins, size, place, codes)
 
 
 cdef dispatched copy_codes(const double* values, int64_t size, int32_t* bins) noexcept nogil:
@@ -116,12 +115,12 @@ cdef dispatched add_codes(
     const double* values, int32_t* bins, int64_t size, const Placement* place, uint8_t* codes
 ) noexcept nogil:
     cdef int32_t missing = place.n_bins - 1, divisor = place.divisor
-    cdef int64_t row
+    cdef int64_t row, step = place.tile.row_bytes
     for row in range(size):
         bins[row] = bins[row] if values[row] == values[row] else missing
-    if place.width == 2:
+    if place.tile.code_bytes == 2:
         for row in range(size):
             (<uint16_t*>codes)[row] = <uint16_t>bins[row]
     else:
         for row in range(size):
-            codes[row] += <uint8_t>(bins[row] * divisor)
+            codes[row * step] += <uint8_t>(bins[row] * divisor)

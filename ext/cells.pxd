@@ -2,16 +2,16 @@
 #
 # A wide cell is two int64 sums. A narrow cell is one int64, with the hessians' sum in its low
 # `shift` bits and the gradients' above them. A shift of 0 stands for wide cells.
-from cpu cimport Pair, add_pair, dispatched, inlined, load_pair, opaque, outlined, prefetch
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from pages cimport BYTE_CODES, Placement
+from cpu cimport Pair, add_pair, dispatched, inlined, load_pair, outlined, prefetch, prefetch_far
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from pages cimport AHEAD, BYTE_CODES, Placement
 from rules cimport round_gradient, round_hessian
 
 
 cdef enum:
-    GROUP = 4  # planes added in one pass; more would push their cells out of L1
+    WIDE_CODES = 4  # added in one pass; more would push their wide cells out of L1
     LINE = 64
-    STEP = 8  # rows between prefetches, and the byte codes in a word
+    STEP = 8  # rows between far prefetches
 
 
 cdef struct FixedPoint:
@@ -20,26 +20,19 @@ cdef struct FixedPoint:
     int shift
 
 
-# How codes are read: for the root's rows or a listed few, from byte planes, from a tile that
-# `interleave` made, or from one plane of two-byte codes.
-cdef enum:
-    EVERY_ROW, LISTED_ROWS, TILED_ROWS, EVERY_SHORT, LISTED_SHORTS
-
-
-# One node's rows in one group of planes, and the cells that they go into.
+# One node's rows in some codes of one tile, and the cells that they go into.
 cdef struct Run:
-    int reading
-    int n_planes
-    bint wide
     const uint8_t* codes
-    int64_t stride
-    const uint16_t* rows
+    int64_t row_bytes
+    int n_codes  # of one byte each; 0 stands for one code of two bytes
+    bint wide
+    const uint16_t* rows  # NULL for the page's own order; readable AHEAD rows past the end
     const int64_t* values
     int64_t n_rows
     int64_t* cells
 
 
-# Memory to fetch while rows are added: the next group's codes, and the next node's cells.
+# Memory to fetch while rows are added: the next tile's codes, and the next node's cells.
 cdef struct Lookahead:
     const uint8_t* codes
     const uint8_t* codes_end
@@ -76,115 +69,85 @@ cdef inline dispatched gather(
         start += size
 
 
-cdef inline dispatched interleave(
-    const uint8_t* codes, int64_t stride, int64_t n_rows, uint8_t* tile
+cdef inline inlined add_row(
+    const uint8_t* codes, int n_codes, const int64_t* value, bint wide, int64_t* cells
 ) noexcept nogil:
-    """Puts a whole group's codes side by side, so that a row needs one cache line and not four."""
-    cdef int64_t row, plane
-    for row in range(n_rows):
-        for plane in range(GROUP):
-            tile[GROUP * row + plane] = codes[plane * stride + row]
+    """The CPU's limit here is loads and stores, so one load fetches all of a row's codes."""
+    cdef uint64_t code, word = (<const uint64_t*>codes)[0]
+    cdef int64_t index, packed = value[0]
+    cdef Pair pair
+    if wide:
+        pair = load_pair(value)
+    for index in range(max(1, n_codes)):
+        code = (word >> (8 * index)) & (255 if n_codes else 65535)
+        if wide:
+            add_pair(cells + 2 * index * BYTE_CODES + 2 * code, pair)
+        else:
+            (cells + index * BYTE_CODES)[code] += packed
 
 
 cdef inline inlined add_rows_as(
-    const Run* run, int reading, int n_planes, bint wide, Lookahead* ahead
+    const Run* run, int n_codes, bint listed, bint wide, Lookahead* ahead
 ) noexcept nogil:
-    """The CPU's limit here is loads and stores, so one load fetches several codes where it can."""
-    cdef const uint8_t* planes[GROUP]
-    cdef uint64_t[GROUP] words
+    cdef const uint8_t* codes = run.codes
     cdef const uint16_t* rows = run.rows
     cdef const int64_t* values = run.values
     cdef int64_t* cells = run.cells
-    cdef int64_t lane, line, plane, index = 0, n_rows = run.n_rows
-    ahead.cells_end = ahead.cells + n_planes * BYTE_CODES * (16 if wide else 8)
-    for plane in range(n_planes):
-        planes[plane] = opaque(run.codes + plane * run.stride)
-    while index + STEP <= n_rows:
+    cdef int64_t line, stop, index = 0, step = run.row_bytes
+    while index < run.n_rows:
         if ahead.codes < ahead.codes_end:
             for line in range(ahead.code_lines):
-                prefetch(ahead.codes + line * LINE)
+                prefetch_far(ahead.codes + line * LINE)
             ahead.codes += ahead.code_lines * LINE
-        if reading != EVERY_ROW and ahead.cells < ahead.cells_end:
-            for line in range(4):
-                prefetch(ahead.cells + line * LINE)
-            ahead.cells += 4 * LINE
-        if reading == EVERY_ROW:
-            for plane in range(n_planes):
-                words[plane] = (<const uint64_t*>(planes[plane] + index))[0]
-        for lane in range(STEP):
-            add_row(planes, words, reading, n_planes, rows, values, index + lane, wide, cells)
-        index += STEP
-    if reading == EVERY_ROW and index < n_rows:
-        # Planes are padded to whole cache lines, so this stays inside.
-        for plane in range(n_planes):
-            words[plane] = (<const uint64_t*>(planes[plane] + index))[0]
-    for index in range(index, n_rows):
-        add_row(planes, words, reading, n_planes, rows, values, index, wide, cells)
+        if ahead.cells < ahead.cells_end:
+            for line in range(STEP):
+                prefetch_far(ahead.cells + line * LINE)
+            ahead.cells += STEP * LINE
+        stop = run.n_rows
+        if ahead.codes < ahead.codes_end or ahead.cells < ahead.cells_end:
+            stop = min(stop, index + STEP)
+        while index < stop:
+            if listed:
+                prefetch(codes + step * rows[index + AHEAD])
+            add_row(
+                codes + step * (rows[index] if listed else index), n_codes,
+                values + (index << wide), wide, cells,
+            )
+            index += 1
 
 
-cdef inline inlined add_row(
-    const uint8_t** planes, uint64_t* words, int reading, int n_planes, const uint16_t* rows,
-    const int64_t* values, int64_t index, bint wide, int64_t* cells,
-) noexcept nogil:
-    cdef int64_t plane, packed, row = index
-    cdef uint64_t code, word = 0
-    cdef Pair pair
-    if wide:
-        pair = load_pair(values + 2 * index)
-    else:
-        packed = values[index]
-    if reading != EVERY_ROW and reading != EVERY_SHORT:
-        row = rows[index]
-    if reading == TILED_ROWS:
-        word = (<const uint32_t*>planes[0])[row]
-    for plane in range(n_planes):
-        if reading == EVERY_ROW:
-            code = words[plane] & 255
-            words[plane] >>= 8
-        elif reading == TILED_ROWS:
-            code = (word >> (8 * plane)) & 255
-        elif reading == LISTED_ROWS:
-            code = planes[plane][row]
+cdef inline inlined add_codes(const Run* run, int n_codes, Lookahead* ahead) noexcept nogil:
+    if run.wide and n_codes <= WIDE_CODES:
+        if run.rows == NULL:
+            add_rows_as(run, n_codes, False, True, ahead)
         else:
-            code = (<const uint16_t*>planes[0])[row]
-        if wide:
-            add_pair(cells + 2 * plane * BYTE_CODES + 2 * code, pair)
-        else:
-            (cells + plane * BYTE_CODES)[code] += packed
-
-
-cdef inline inlined add_planes(const Run* run, int reading, Lookahead* ahead) noexcept nogil:
-    """Each call passes constants, so the compiler builds the one loop anew for each case."""
-    if reading == TILED_ROWS or (reading <= LISTED_ROWS and run.n_planes == GROUP):
-        add_either_width(run, reading, GROUP, ahead)
-    elif reading <= LISTED_ROWS and run.n_planes == 3:
-        add_either_width(run, reading, 3, ahead)
-    elif reading <= LISTED_ROWS and run.n_planes == 2:
-        add_either_width(run, reading, 2, ahead)
+            add_rows_as(run, n_codes, True, True, ahead)
+    elif run.rows == NULL:
+        add_rows_as(run, n_codes, False, False, ahead)
     else:
-        add_either_width(run, reading, 1, ahead)
-
-
-cdef inline inlined add_either_width(
-    const Run* run, int reading, int n_planes, Lookahead* ahead
-) noexcept nogil:
-    if run.wide:
-        add_rows_as(run, reading, n_planes, True, ahead)
-    else:
-        add_rows_as(run, reading, n_planes, False, ahead)
+        add_rows_as(run, n_codes, True, False, ahead)
 
 
 cdef inline outlined add_rows(const Run* run, Lookahead* ahead) noexcept nogil:
-    if run.reading == EVERY_ROW:
-        add_planes(run, EVERY_ROW, ahead)
-    elif run.reading == LISTED_ROWS:
-        add_planes(run, LISTED_ROWS, ahead)
-    elif run.reading == TILED_ROWS:
-        add_planes(run, TILED_ROWS, ahead)
-    elif run.reading == EVERY_SHORT:
-        add_planes(run, EVERY_SHORT, ahead)
+    """The calls down from here pass constants, so the compiler builds the loop for each case."""
+    if run.n_codes == 8:
+        add_codes(run, 8, ahead)
+    elif run.n_codes == 7:
+        add_codes(run, 7, ahead)
+    elif run.n_codes == 6:
+        add_codes(run, 6, ahead)
+    elif run.n_codes == 5:
+        add_codes(run, 5, ahead)
+    elif run.n_codes == 4:
+        add_codes(run, 4, ahead)
+    elif run.n_codes == 3:
+        add_codes(run, 3, ahead)
+    elif run.n_codes == 2:
+        add_codes(run, 2, ahead)
+    elif run.n_codes == 1:
+        add_codes(run, 1, ahead)
     else:
-        add_planes(run, LISTED_SHORTS, ahead)
+        add_codes(run, 0, ahead)
 
 
 cdef inline inlined add_cell(const int64_t* cell, int shift, int64_t* pair) noexcept nogil:

@@ -13,13 +13,8 @@
 #define OOB_INLINED __attribute__((always_inline))
 #define OOB_OUTLINED __attribute__((noinline))
 
-#define oob_prefetch(address) __builtin_prefetch((address), 0, 2)
-
-/* Hides where a pointer came from. It then keeps a register, and is not worked out again. */
-static inline const uint8_t *oob_opaque(const uint8_t *pointer) {
-    __asm__("" : "+r"(pointer));
-    return pointer;
-}
+#define oob_prefetch(address) __builtin_prefetch((address), 0, 3)
+#define oob_prefetch_far(address) __builtin_prefetch((address), 0, 2)
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "ooboost's kernels and file formats are little-endian"

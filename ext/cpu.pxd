@@ -14,7 +14,7 @@ cdef extern from "cpu.h" nogil:
         pass
 
     void prefetch "oob_prefetch"(const void* address)
-    const uint8_t* opaque "oob_opaque"(const uint8_t* pointer)
+    void prefetch_far "oob_prefetch_far"(const void* address)  # into L2, but not L1
     Pair load_pair "oob_load_pair"(const int64_t* address)
     void add_pair "oob_add_pair"(int64_t* address, Pair pair)
     int64_t deal_eights "oob_deal_eights"(

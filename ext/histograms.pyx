@@ -3,52 +3,42 @@ import numpy as np
 
 cimport openmp
 from cells cimport (
-    EVERY_ROW,
-    EVERY_SHORT,
-    GROUP,
     LINE,
-    LISTED_ROWS,
-    LISTED_SHORTS,
     STEP,
-    TILED_ROWS,
+    WIDE_CODES,
     FixedPoint,
     Lookahead,
     Run,
     add_rows,
     gather,
-    interleave,
     unpack_feature,
 )
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
-from libc.string cimport memset
-from pages cimport MAX_PAGE_ROWS, Page, Placement, output_start, plane_of
+from libc.string cimport memcpy, memset
+from pages cimport (
+    AHEAD,
+    BYTE_CODES,
+    MAX_PAGE_ROWS,
+    Page,
+    Placement,
+    Tile,
+    codes_of,
+    output_start,
+)
 from partition cimport PartitionScratch, Route, Span, partition, reset_order
 
 
-# Planes that are added up in one pass. Mirrors PLANE_GROUP in ooboost/store/layout.py.
-cdef struct PlaneGroup:
-    int32_t plane
-    int32_t n_planes
-    int32_t width
-    int32_t first_cell
-
-
 cdef struct Scratch:
-    int64_t[2 * MAX_PAGE_ROWS] values  # rounded gradients, in the order of the nodes' rows
-    uint8_t[GROUP * MAX_PAGE_ROWS] tile
+    # The rows of the nodes being summed, end to end, and their rounded gradients.
+    uint16_t[MAX_PAGE_ROWS + AHEAD] rows
+    int64_t[2 * MAX_PAGE_ROWS] values
     PartitionScratch partition
 
 
-import os
-cdef int64_t TILE_K = int(os.environ.get('K', 32))
 SCRATCH_BYTES = sizeof(Scratch)
-GROUP_PLANES = GROUP
-
-
-cdef inline bint is_worth_a_tile(const Page* page, int64_t n_nodes, int64_t n_rows) noexcept nogil:
-    """Many rows, in nodes so small that each row has a cache line of every plane to itself."""
-    return page.n_rows > 8192 and n_rows * 6 > page.n_rows and n_rows * TILE_K < n_nodes * page.n_rows
+import os
+cdef int64_t KA = int(os.environ.get('KA', 4)), KB = int(os.environ.get('KB', 8))
 
 
 cdef class HistogramBuilder:
@@ -59,7 +49,7 @@ cdef class HistogramBuilder:
 
     cdef:
         const Placement[::1] placements
-        const PlaneGroup[::1] groups
+        const Tile[::1] tiles
         int64_t[:, ::1] cells
         uint8_t[:, ::1] scratch
         uint16_t[::1] order
@@ -82,8 +72,8 @@ cdef class HistogramBuilder:
     def __dealloc__(self):
         openmp.omp_destroy_lock(&self.flush_lock)
 
-    def __init__(self, placements, groups, n_cells, cells, scratch, order, gradients, n_outputs):
-        self.placements, self.groups, self.n_cells = placements, groups, n_cells
+    def __init__(self, placements, tiles, n_cells, cells, scratch, order, gradients, n_outputs):
+        self.placements, self.tiles, self.n_cells = placements, tiles, n_cells
         self.cells, self.scratch, self.n_threads = cells, scratch, len(scratch)
         self.order, self.gradients, self.n_outputs = order, gradients, n_outputs
 
@@ -102,7 +92,7 @@ cdef class HistogramBuilder:
     def add_pages(self, const Page[::1] pages, Span[:, ::1] spans):
         cdef int64_t index, n_whole = pages.shape[0]
         # A last few pages would leave most threads idle, so those are shared out by columns.
-        if n_whole % self.n_threads <= min(self.n_threads // 2, self.groups.shape[0]):
+        if n_whole % self.n_threads <= min(self.n_threads // 2, self.tiles.shape[0]):
             n_whole -= n_whole % self.n_threads
         with nogil:
             if n_whole:
@@ -127,8 +117,8 @@ cdef class HistogramBuilder:
         self.place_nodes(page, spans, thread)
         for index in range(self.nodes.shape[0]):
             self.gather_node(page, spans, index, thread)
-        for index in range(self.groups.shape[0]):
-            self.add_group(page, spans, index, thread)
+        for index in range(self.tiles.shape[0]):
+            self.add_tile(page, index, thread)
 
     cdef void share_page(self, const Page* page, Span* spans) noexcept nogil:
         """As `add_page`, with all threads on the first one's cells, each in its own columns."""
@@ -138,8 +128,8 @@ cdef class HistogramBuilder:
         self.place_nodes(page, spans, 0)
         for index in prange(self.nodes.shape[0], schedule="dynamic", num_threads=self.n_threads):
             self.gather_node(page, spans, index, 0)
-        for index in prange(self.groups.shape[0], schedule="static", num_threads=self.n_threads):
-            self.add_group(page, spans, index, 0)
+        for index in prange(self.tiles.shape[0], schedule="static", num_threads=self.n_threads):
+            self.add_tile(page, index, 0)
 
     cdef void split(
         self, const Page* page, Span* spans, int64_t route, int64_t thread
@@ -161,6 +151,7 @@ cdef class HistogramBuilder:
         self, const Page* page, const Span* spans, int64_t node, int64_t thread
     ) noexcept nogil:
         cdef int64_t n_rows = self.offsets[thread, node + 1] - self.offsets[thread, node]
+        cdef uint16_t* rows = self.rows_of(thread, node)
         # A narrow cell has room for one full page of rows.
         if self.fixed.shift and self.unflushed[thread, node] + n_rows > MAX_PAGE_ROWS:
             openmp.omp_set_lock(&self.flush_lock)
@@ -168,47 +159,52 @@ cdef class HistogramBuilder:
             self.flush(thread, node)
             openmp.omp_unset_lock(&self.flush_lock)
         self.unflushed[thread, node] += n_rows
+        if rows != NULL:
+            memcpy(rows, &self.order[page.first_row] + spans[self.nodes[node]].start, 2 * n_rows)
         gather(
-            &self.gradients[2 * output_start(page, self.output, self.n_outputs)],
-            self.rows_of(page, spans, node), n_rows, self.fixed, self.values_of(thread, node),
+            &self.gradients[2 * output_start(page, self.output, self.n_outputs)], rows, n_rows,
+            self.fixed, self.values_of(thread, node),
         )
 
-    cdef void add_group(
-        self, const Page* page, const Span* spans, int64_t index, int64_t thread
-    ) noexcept nogil:
-        cdef PlaneGroup group = self.groups[index]
-        cdef int64_t node, n_nodes = self.nodes.shape[0], n_rows = self.offsets[thread, n_nodes]
-        cdef bint is_root = self.nodes[0] == 0
-        cdef uint8_t* tile = self.scratch_of(openmp.omp_get_thread_num()).tile
-        cdef Lookahead ahead = self.look_ahead(page, index + 1, n_rows)
+    cdef void add_tile(self, const Page* page, int64_t index, int64_t thread) noexcept nogil:
+        cdef const Tile* tile = &self.tiles[index]
+        cdef int64_t node, first = 0, n_nodes = self.nodes.shape[0]
+        cdef Lookahead ahead = self.look_ahead(page, index + 1, self.offsets[thread, n_nodes])
         cdef Run run
-        run.n_planes, run.codes, run.stride = group.n_planes, plane_of(page, group.plane), page.stride
-        run.wide = self.fixed.shift == 0
-        run.cells = &self.cells[thread, group.first_cell << run.wide]
-        if group.width == 2:
-            run.reading = EVERY_SHORT if is_root else LISTED_SHORTS
-        elif group.n_planes == GROUP and is_worth_a_tile(page, n_nodes, n_rows):
-            interleave(run.codes, page.stride, page.n_rows, tile)
-            run.reading, run.codes = TILED_ROWS, tile
-        else:
-            run.reading = EVERY_ROW if is_root else LISTED_ROWS
-        for node in range(n_nodes):
-            run.rows, run.values = self.rows_of(page, spans, node), self.values_of(thread, node)
-            run.n_rows = self.offsets[thread, node + 1] - self.offsets[thread, node]
-            ahead.cells = <const uint8_t*>(run.cells + self.node_words * (node + 1 < n_nodes))
-            add_rows(&run, &ahead)
-            run.cells += self.node_words
+        run.row_bytes, run.wide = tile.row_bytes, self.fixed.shift == 0
+        while first < tile.row_bytes:
+            run.codes, run.n_codes = codes_of(page, tile) + first, tile.row_bytes - first
+            if tile.code_bytes == 2:
+                run.n_codes = 0
+            elif run.wide:
+                run.n_codes = min(run.n_codes, WIDE_CODES)
+            run.cells = &self.cells[thread, (tile.first_cell + first * BYTE_CODES) << run.wide]
+            for node in range(n_nodes):
+                run.rows, run.values = self.rows_of(thread, node), self.values_of(thread, node)
+                run.n_rows = self.offsets[thread, node + 1] - self.offsets[thread, node]
+                ahead.cells = ahead.cells_end = <const uint8_t*>(run.cells + self.node_words)
+                if node + 1 < n_nodes:
+                    ahead.cells_end += (8 * BYTE_CODES * run.n_codes) << run.wide
+                add_rows(&run, &ahead)
+                run.cells += self.node_words
+            first += run.n_codes or tile.row_bytes
 
     cdef Lookahead look_ahead(self, const Page* page, int64_t index, int64_t n_rows) noexcept nogil:
-        """Spreads the fetching of a group's codes over the adding of `n_rows` rows."""
+        """Spreads the fetching of a tile over the adding of `n_rows` rows, where that pays.
+
+        The CPU sees for itself that a few large nodes read in order. With few rows, most of the
+        tile is never read. And with few tiles, partitioning has just brought them all in.
+        """
         cdef Lookahead ahead = Lookahead(NULL, NULL, 0, NULL, NULL)
-        cdef int64_t n_bytes
-        # With few rows most lines are never read, and fetching them all would cost more.
-        if index < self.groups.shape[0] and n_rows * LINE > page.n_rows:
-            n_bytes = <int64_t>self.groups[index].n_planes * self.groups[index].width * page.stride
-            ahead.codes = plane_of(page, self.groups[index].plane)
+        cdef int64_t n_bytes, n_tiles = self.tiles.shape[0]
+        if (
+            index < n_tiles and self.nodes.shape[0] >= KA and n_rows * 8 > page.n_rows
+            and n_tiles > KB
+        ):
+            n_bytes = <int64_t>self.tiles[index].row_bytes * page.n_rows
+            ahead.codes = codes_of(page, &self.tiles[index])
             ahead.codes_end = ahead.codes + n_bytes
-            ahead.code_lines = min(2 * STEP, n_bytes * STEP // (LINE * n_rows) + 1)
+            ahead.code_lines = n_bytes * STEP // (LINE * n_rows) + 1
         return ahead
 
     cdef void flush(self, int64_t thread, int64_t node) noexcept nogil:
@@ -237,9 +233,7 @@ cdef class HistogramBuilder:
             self.offsets[thread, node] * (1 if self.fixed.shift else 2)
         )
 
-    cdef inline const uint16_t* rows_of(
-        self, const Page* page, const Span* spans, int64_t node
-    ) noexcept nogil:
+    cdef inline uint16_t* rows_of(self, int64_t thread, int64_t node) noexcept nogil:
         if self.nodes[node] == 0:
             return NULL
-        return &self.order[page.first_row] + spans[self.nodes[node]].start
+        return self.scratch_of(thread).rows + self.offsets[thread, node]

@@ -5,19 +5,29 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 cdef enum:
     MAX_PAGE_ROWS = 65536
     BYTE_CODES = 256
+    MAX_TILE_BYTES = 8  # what one load fetches
+    AHEAD = 32  # rows between a prefetch and its use
 
 
 cdef struct Page:
     uint64_t address
     int64_t first_row
     int32_t n_rows
-    int32_t stride  # bytes from one plane to the next
+    int32_t capacity  # its rows and some padding; a tile takes this many times its row's bytes
 
 
-# A feature's bin is (code // divisor) % radix, where the code is read from its plane.
+# A few bytes of each row, row after row. A page is its tiles, one after another.
+cdef struct Tile:
+    int32_t start  # the bytes that a row has in the tiles before this one
+    int32_t row_bytes
+    int32_t code_bytes  # 1, or 2 in a tile that has a single code
+    int32_t first_cell
+
+
+# A feature's bin is (code // divisor) % radix, where the code is read from its tile.
 cdef struct Placement:
-    int32_t plane
-    int32_t width  # bytes a code; two-byte codes fill two planes
+    Tile tile
+    int32_t offset  # of its code in the tile's row
     int32_t divisor
     int32_t radix
     int32_t n_codes
@@ -26,8 +36,8 @@ cdef struct Placement:
     int32_t n_bins  # the last is for missing values
 
 
-cdef inline const uint8_t* plane_of(const Page* page, int64_t plane) noexcept nogil:
-    return <const uint8_t*>page.address + plane * page.stride
+cdef inline const uint8_t* codes_of(const Page* page, const Tile* tile) noexcept nogil:
+    return <const uint8_t*>page.address + <int64_t>tile.start * page.capacity
 
 
 cdef inline int64_t output_start(

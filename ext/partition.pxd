@@ -1,8 +1,8 @@
 # Keeps each node's rows together in a page's row order.
-from cpu cimport deal_eights
+from cpu cimport deal_eights, prefetch
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcpy
-from pages cimport MAX_PAGE_ROWS, Page, plane_of
+from pages cimport AHEAD, MAX_PAGE_ROWS, Page, Tile, codes_of
 
 
 cdef struct Span:
@@ -15,8 +15,8 @@ cdef struct Route:
     uint64_t table  # the address of one byte a code: whether it goes left
     int32_t node
     int32_t left
-    int32_t plane
-    int32_t width
+    Tile tile
+    int64_t offset
 
 
 cdef struct PartitionScratch:
@@ -34,19 +34,18 @@ cdef inline void reset_order(const Page* page, uint16_t* order, Span* spans) noe
 cdef inline void look_up_sides(
     const Page* page, const Route* route, const uint16_t* rows, int64_t n_rows, uint8_t* goes_left
 ) noexcept nogil:
-    cdef const uint8_t* codes = plane_of(page, route.plane)
+    cdef const uint8_t* codes = codes_of(page, &route.tile) + route.offset
     cdef const uint8_t* table = <const uint8_t*>route.table
-    cdef int64_t lane, row = 0
-    if route.width == 2:
-        for row in range(n_rows):
-            goes_left[row] = table[(<const uint16_t*>codes)[rows[row]]]
+    cdef int64_t index, step = route.tile.row_bytes, n_early = max(0, n_rows - AHEAD)
+    if route.tile.code_bytes == 2:
+        for index in range(n_rows):
+            goes_left[index] = table[(<const uint16_t*>codes)[rows[index]]]
         return
-    while row + 4 <= n_rows:
-        for lane in range(4):
-            goes_left[row + lane] = table[codes[rows[row + lane]]]
-        row += 4
-    for row in range(row, n_rows):
-        goes_left[row] = table[codes[rows[row]]]
+    for index in range(n_early):
+        prefetch(codes + step * rows[index + AHEAD])
+        goes_left[index] = table[codes[step * rows[index]]]
+    for index in range(n_early, n_rows):
+        goes_left[index] = table[codes[step * rows[index]]]
 
 
 cdef inline void divide_span(const Route* route, Span* spans, int64_t n_left) noexcept nogil:

@@ -2,13 +2,15 @@
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
-from pages cimport BYTE_CODES, Page, Placement
+from pages cimport BYTE_CODES, MAX_TILE_BYTES, Page, Placement
 from partition cimport Route, Span, look_up_sides
 from routing cimport Node, goes_left
 
+TILE = np.dtype([(name, "i4") for name in ("start", "row_bytes", "code_bytes", "first_cell")])
 ROUTE = np.dtype(
-    [("table", "u8"), ("node", "i4"), ("left", "i4"), ("plane", "i4"), ("width", "i4")]
+    [("table", "u8"), ("node", "i4"), ("left", "i4"), ("tile", TILE), ("offset", "i8")]
 )
+MOST_TILE_BYTES = MAX_TILE_BYTES
 
 
 cdef enum:
@@ -35,7 +37,7 @@ def make_routes(
         node = &nodes[splits[index]]
         place = &placements[node.feature]
         route_view[index] = Route(
-            <uint64_t>table, splits[index], node.left, place.plane, place.width
+            <uint64_t>table, splits[index], node.left, place.tile, place.offset
         )
         code = bin_index = 0
         while code < place.n_codes:

@@ -41,7 +41,7 @@ class CpuShard:
         cells = np.zeros((n_threads, 2 * n_builds * most_cells), np.int64)
         self._builders = {
             layout: HistogramBuilder(
-                *(layout.placements, layout.groups, layout.n_cells, cells, self._scratch),
+                *(layout.placements, layout.tiles, layout.n_cells, cells, self._scratch),
                 *(state.order, state.gradients, state.n_outputs),
             )
             for layout in layouts

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import os
 import re
 import shutil
@@ -27,7 +26,7 @@ from ooboost.resources import writing_to
 from ooboost.schema import Schema
 from ooboost.store.bins import Bins
 from ooboost.store.ingest import Destination
-from ooboost.store.layout import BYTE_CODES, MAX_PAGE_ROWS, Layout
+from ooboost.store.layout import BYTE_CODES, MAX_PAGE_ROWS, MOST_TILE_BYTES, Layout, count_codes
 from ooboost.store.sources import Fingerprint, checksum
 from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment, Store, close_all
 
@@ -83,7 +82,7 @@ def _write_manifest(store: Store, path: Path) -> None:
     header = {
         "schema": store.schema.to_json(),
         "settings": store.settings,
-        "layouts": [layout.bundles for layout in layouts],
+        "layouts": [layout.bundles_by_tile for layout in layouts],
         "segments": [
             {**vars(segment), "layout": layouts.index(segment.layout)} for segment in store.segments
         ],
@@ -117,7 +116,7 @@ def open_store(path: PathLike) -> Store:
         bins = Bins(
             schema.features, [next(cuts) if f.levels is None else None for f in schema.features]
         )
-        layouts = [_read_layout(bundles, bins) for bundles in header["layouts"]]
+        layouts = [_read_layout(tiles, bins) for tiles in header["layouts"]]
         segments = [
             Segment(**{**each, "layout": layouts[each["layout"]]}) for each in header["segments"]
         ]
@@ -129,14 +128,15 @@ def open_store(path: PathLike) -> Store:
     return store
 
 
-def _read_layout(bundles: list[list[list[int]]], bins: Bins) -> Layout:
-    features = sorted(feature for bundle in bundles for feature, _ in bundle)
-    insist(features == list(range(len(bins.counts))), "layout")
-    for bundle in bundles:
-        insist(all(1 <= radix <= bins.counts[feature] for feature, radix in bundle), "layout")
-        n_codes = math.prod(radix for _, radix in bundle)
-        insist(n_codes <= (BYTE_CODES if len(bundle) > 1 else BYTE_CODES**2), "layout")
-    return Layout([[(feature, radix) for feature, radix in bundle] for bundle in bundles], bins)
+def _read_layout(tiles: list[list[Any]], bins: Bins) -> Layout:
+    members = [member for bundles in tiles for bundle in bundles for member in bundle]
+    insist(sorted(feature for feature, _ in members) == list(range(len(bins.counts))), "layout")
+    insist(all(1 <= radix <= bins.counts[feature] for feature, radix in members), "layout")
+    for bundles in tiles:
+        most_codes = BYTE_CODES if len(bundles) > 1 else BYTE_CODES**2
+        insist(0 < len(bundles) <= MOST_TILE_BYTES, "layout")
+        insist(max(map(count_codes, bundles)) <= most_codes, "layout")
+    return Layout(tiles, bins)
 
 
 def _check_segments(

@@ -66,7 +66,7 @@ def ingest(
             spool.add(survey.add(batch))
             origins.append(batch.origin)
         schema, bins, layout = survey.finish()
-        row_bytes = layout.n_planes + 8 * (1 + (table.weight is not None))
+        row_bytes = layout.row_bytes + 8 * (1 + (table.weight is not None))
         require_disk(destination.folder, survey.n_rows * row_bytes)
         rows = (
             _replay(spool, origins, survey) if spool.is_whole else _reread(table, request, survey)
@@ -89,7 +89,7 @@ def ingest_like(training: Store, table: Table, objective: Objective, resources: 
     # Nothing is known of these rows yet, so every feature needs room for missing values.
     layout = pack_layout(training.bins, [True] * len(encoder.kinds))
     n_rows = table.source.n_rows or None
-    request = fit_request(table.source, request, _page_memory(layout.n_planes, n_rows), resources)
+    request = fit_request(table.source, request, _page_memory(layout.row_bytes, n_rows), resources)
     rows = encoder.rows(table, request, objective, "Reading validation rows")
     writer = _write(
         rows, training.bins, layout, n_rows, Destination.temporary(resources), resources
@@ -98,9 +98,9 @@ def ingest_like(training: Store, table: Table, objective: Objective, resources: 
     return Store(training.schema, training.bins, writer.segments, writer.files, training.settings)
 
 
-def _page_memory(n_planes: int, n_rows: int | None) -> int:
-    most = max(MAX_PAGE_BYTES, 2048 * n_planes)
-    return int(min(most, n_planes * min(MAX_PAGE_ROWS, n_rows or math.inf)))
+def _page_memory(row_bytes: int, n_rows: int | None) -> int:
+    most = max(MAX_PAGE_BYTES, 2048 * row_bytes)
+    return int(min(most, row_bytes * min(MAX_PAGE_ROWS, n_rows or math.inf)))
 
 
 def _replay(spool: Spool, origins: list[str], survey: Survey) -> Iterator[Rows]:

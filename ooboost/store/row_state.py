@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ooboost.objectives import Block, Objective
 from ooboost.resources import MIB, Resources, require_disk
-from ooboost.store.layout import PAGE, Layout, plane_stride
+from ooboost.store.layout import PAGE, Layout, page_capacity
 from ooboost.store.mapping import FAULT_SPAN, Mapping
 from ooboost.store.store import CODES, LABELS, WEIGHTS, Store
 
@@ -145,7 +145,7 @@ def _lay_out(
         codes, first = volumes[volume], len(pages)
         base = codes.bytes.ctypes.data
         pages += [
-            (base + offset, segment.first_row + start, n_rows, plane_stride(n_rows))
+            (base + offset, segment.first_row + start, n_rows, page_capacity(n_rows))
             for segment in run
             for offset, start, n_rows in segment.pages()
         ]

@@ -11,7 +11,7 @@ import numpy as np
 from ooboost._ext.binning import Binner
 from ooboost.store.bins import Bins
 from ooboost.store.encoding import Rows
-from ooboost.store.layout import Layout, plane_stride
+from ooboost.store.layout import Layout, page_capacity
 from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment
 
 # Segments end where a source file does, but small files share one, so that pages stay full.
@@ -30,7 +30,7 @@ class PageWriter:
         self._layout, self._create_file, self._n_threads = layout, create_file, n_threads
         self._binner = Binner(layout.placements, bins.cuts)
         self._page_rows = layout.page_rows(n_rows)
-        self._page = np.zeros((layout.n_planes, plane_stride(self._page_rows)), np.uint8)
+        self._page = np.zeros((layout.row_bytes, page_capacity(self._page_rows)), np.uint8)
         self._filled = 0
         self._volume = secrets.token_hex(6)
         self._origins: dict[str, int] = {}
@@ -54,22 +54,23 @@ class PageWriter:
             start += size
             self._filled += size
             if self._filled == self._page_rows:
-                self._write(CODES, self._page.data)
-                self._filled = 0
+                self._end_page()
 
     def finish(self) -> None:
         self._end_segment()
         for file in self.files.values():
             file.flush()
 
+    def _end_page(self) -> None:
+        # A segment's last page is shorter, and so are its tiles.
+        capacity = page_capacity(self._filled)
+        for start, row_bytes, _, _ in self._layout.tiles.tolist():
+            self._write(CODES, self._page[start:].ravel()[: row_bytes * capacity].data)
+        self._page[:] = self._filled = 0
+
     def _end_segment(self) -> None:
         if self._filled:
-            # The last page is shorter, and so are its planes.
-            padding = plane_stride(self._filled) - self._filled
-            for plane, width in self._layout.extents:
-                self._write(CODES, self._page[plane:].ravel()[: width * self._filled].data)
-                self._write(CODES, bytes(width * padding))
-            self._filled = 0
+            self._end_page()
         last = self.segments[-1] if self.segments else None
         first_row = last.first_row + last.n_rows if last else 0
         segment = Segment(
