@@ -12,7 +12,8 @@ checked = os.environ.get("OOBOOST_CHECKED") == "1"
 
 # Models must be the same on every CPU, so nothing may fuse or reorder arithmetic.
 compile_flags = ["-O3", "-g1", "-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
-compile_flags.append("-fno-strict-aliasing")  # kernels view one buffer as several types
+# Kernels view one buffer as several types, and no module uses every shared helper.
+compile_flags += ["-fno-strict-aliasing", "-Wno-unused-function"]
 if sys.platform == "darwin":
     openmp_compile, openmp_link = ["-Xpreprocessor", "-fopenmp"], ["-lomp"]
 else:

@@ -1,10 +1,12 @@
 # The best split of one feature, from its bins. The last bin holds the missing values.
-from gain cimport Penalty, Sums, may_score_above, minus, plus, score
+from cpu cimport dispatched
+from gain cimport Penalty, Sums, bound_scores, minus, plus, score
 from libc.stdint cimport int32_t, int64_t
 
 
 cdef enum:
     MAX_SET_LEVELS = 1024
+    CHUNK = 256
 
 
 # The kinds of split. A set is the first `position` levels, ranked by gradient one way or the other.
@@ -75,27 +77,45 @@ cdef inline void offer_both_ways(
         offer(search, plus(left, missing), penalty, min_hessian, kind, position, True)
 
 
-cdef inline void search_thresholds(Search* search, const Sums* bins, int32_t n_bins) noexcept nogil:
+cdef inline dispatched search_thresholds(
+    Search* search, const Sums* bins, int32_t n_bins
+) noexcept nogil:
     """Position p sends the bins below p left. At 0, that parts missing values from the rest."""
     cdef Penalty penalty = search.limits.penalty
     cdef int64_t min_hessian = search.limits.min_hessian
-    cdef Sums total = search.total, missing = bins[n_bins - 1], left = Sums(0, 0), right
-    cdef double bar
-    cdef int32_t position
+    cdef Sums missing = bins[n_bins - 1], left = Sums(0, 0)
+    cdef Sums[CHUNK] lefts
+    cdef double[CHUNK] gradients, hessians, bounds, other_bounds
+    cdef double bar, gradient = search.total.gradient, hessian = search.total.hessian
+    cdef int64_t index, size, first = 0
     offer(search, missing, penalty, min_hessian, THRESHOLD, 0, True)
-    bar = search.best.gain + search.score
-    for position in range(1, n_bins - 1):
-        left = plus(left, bins[position - 1])
-        right = minus(total, left)
-        if right.hessian < min_hessian:
-            break
-        if may_score_above(left, right, penalty, bar) or (
-            missing.hessian != 0
-            and may_score_above(plus(left, missing), minus(right, missing), penalty, bar)
-        ):
-            if bins[position - 1].hessian != 0:
-                offer_both_ways(search, left, missing, penalty, min_hessian, THRESHOLD, position)
+    while first < n_bins - 2:
+        size = min(CHUNK, n_bins - 2 - first)
+        for index in range(size):
+            lefts[index] = left = plus(left, bins[first + index])
+            gradients[index], hessians[index] = left.gradient, left.hessian
+        for index in range(size):
+            bounds[index] = bound_scores(gradients[index], hessians[index], gradient, hessian, penalty)
+        if missing.hessian != 0:
+            # The right child's sums, when missing values go left.
+            for index in range(size):
+                gradients[index] = search.total.gradient - missing.gradient - lefts[index].gradient
+                hessians[index] = search.total.hessian - missing.hessian - lefts[index].hessian
+            for index in range(size):
+                other_bounds[index] = bound_scores(
+                    gradients[index], hessians[index], gradient, hessian, penalty
+                )
+        bar = search.best.gain + search.score
+        for index in range(size):
+            if bounds[index] < bar and (missing.hessian == 0 or other_bounds[index] < bar):
+                continue
+            if bins[first + index].hessian != 0:
+                offer_both_ways(
+                    search, lefts[index], missing, penalty, min_hessian, THRESHOLD,
+                    first + index + 1,
+                )
                 bar = search.best.gain + search.score
+        first += size
 
 
 cdef inline int64_t least_level_hessian(const Search* search, int32_t kind) noexcept nogil:

@@ -12,6 +12,8 @@
 #endif
 #define OOB_INLINED __attribute__((always_inline))
 #define OOB_OUTLINED __attribute__((noinline))
+/* Functions in a .pxd file have to be declared inline, even the outlined ones. */
+#pragma GCC diagnostic ignored "-Wattributes"
 
 #define oob_prefetch(address) __builtin_prefetch((address), 0, 3)
 #define oob_prefetch_far(address) __builtin_prefetch((address), 0, 2)

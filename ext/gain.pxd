@@ -33,15 +33,21 @@ cdef inline double score(Sums sums, Penalty penalty) noexcept nogil:
     return size * size / (sums.hessian + penalty.l2)
 
 
-cdef inline bint may_score_above(
-    Sums left, Sums right, Penalty penalty, double bar
+cdef inline double bound_scores(
+    double gradient, double hessian, double total_gradient, double total_hessian, Penalty penalty
 ) noexcept nogil:
-    """A test without division, which never rejects children whose scores add up to `bar`."""
-    cdef double left_size = shrunk_size(left, penalty), left_mass = left.hessian + penalty.l2
-    cdef double right_size = shrunk_size(right, penalty), right_mass = right.hessian + penalty.l2
-    return (
-        left_size * left_size * right_mass + right_size * right_size * left_mass
-        >= (bar * (1 - 1e-12)) * left_mass * right_mass
+    """At least the two children's scores, from either one's sums. It may be NaN.
+
+    It works in doubles, which vectorize. The slack covers what subtracting them can lose.
+    """
+    cdef double slack = 1e-15 * (fabs(gradient) + fabs(total_gradient))
+    cdef double left_size = max(0.0, fabs(gradient) + slack - penalty.l1)
+    cdef double right_size = max(0.0, fabs(total_gradient - gradient) + slack - penalty.l1)
+    cdef double left_mass = hessian + penalty.l2
+    cdef double right_mass = max(0.0, total_hessian * (1 - 1e-15) - hessian) + penalty.l2
+    return (1 + 1e-12) * (
+        (left_size * left_size * right_mass + right_size * right_size * left_mass)
+        / (left_mass * right_mass)
     )
 
 

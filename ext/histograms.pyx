@@ -29,6 +29,11 @@ from pages cimport (
 from partition cimport PartitionScratch, Route, Span, partition, reset_order
 
 
+# A page of so few tiles can be fetched whole while another is in use, in time for its partition.
+cdef enum:
+    FEW_TILES = 8
+
+
 cdef struct Scratch:
     # The rows of the nodes being summed, end to end, and their rounded gradients.
     uint16_t[MAX_PAGE_ROWS + AHEAD] rows
@@ -37,8 +42,6 @@ cdef struct Scratch:
 
 
 SCRATCH_BYTES = sizeof(Scratch)
-import os
-cdef int64_t KA = int(os.environ.get('KA', 4)), KB = int(os.environ.get('KB', 8))
 
 
 cdef class HistogramBuilder:
@@ -97,7 +100,10 @@ cdef class HistogramBuilder:
         with nogil:
             if n_whole:
                 for index in prange(n_whole, schedule="dynamic", num_threads=self.n_threads):
-                    self.add_page(&pages[index], &spans[index, 0], threadid())
+                    self.add_page(
+                        &pages[index], index + self.n_threads < n_whole, &spans[index, 0],
+                        threadid(),
+                    )
             for index in range(n_whole, pages.shape[0]):
                 self.share_page(&pages[index], &spans[index, 0])
 
@@ -110,7 +116,9 @@ cdef class HistogramBuilder:
             for thread in range(self.n_threads):
                 self.flush(thread, node)
 
-    cdef void add_page(self, const Page* page, Span* spans, int64_t thread) noexcept nogil:
+    cdef void add_page(
+        self, const Page* page, bint more_follow, Span* spans, int64_t thread
+    ) noexcept nogil:
         cdef int64_t index
         for index in range(self.routes.shape[0]):
             self.split(page, spans, index, thread)
@@ -118,7 +126,7 @@ cdef class HistogramBuilder:
         for index in range(self.nodes.shape[0]):
             self.gather_node(page, spans, index, thread)
         for index in range(self.tiles.shape[0]):
-            self.add_tile(page, index, thread)
+            self.add_tile(page, more_follow, index, thread)
 
     cdef void share_page(self, const Page* page, Span* spans) noexcept nogil:
         """As `add_page`, with all threads on the first one's cells, each in its own columns."""
@@ -129,7 +137,7 @@ cdef class HistogramBuilder:
         for index in prange(self.nodes.shape[0], schedule="dynamic", num_threads=self.n_threads):
             self.gather_node(page, spans, index, 0)
         for index in prange(self.tiles.shape[0], schedule="static", num_threads=self.n_threads):
-            self.add_tile(page, index, 0)
+            self.add_tile(page, False, index, 0)
 
     cdef void split(
         self, const Page* page, Span* spans, int64_t route, int64_t thread
@@ -166,10 +174,12 @@ cdef class HistogramBuilder:
             self.fixed, self.values_of(thread, node),
         )
 
-    cdef void add_tile(self, const Page* page, int64_t index, int64_t thread) noexcept nogil:
+    cdef void add_tile(
+        self, const Page* page, bint more_follow, int64_t index, int64_t thread
+    ) noexcept nogil:
         cdef const Tile* tile = &self.tiles[index]
         cdef int64_t node, first = 0, n_nodes = self.nodes.shape[0]
-        cdef Lookahead ahead = self.look_ahead(page, index + 1, self.offsets[thread, n_nodes])
+        cdef Lookahead ahead = self.look_ahead(page, more_follow, index, thread)
         cdef Run run
         run.row_bytes, run.wide = tile.row_bytes, self.fixed.shift == 0
         while first < tile.row_bytes:
@@ -189,22 +199,26 @@ cdef class HistogramBuilder:
                 run.cells += self.node_words
             first += run.n_codes or tile.row_bytes
 
-    cdef Lookahead look_ahead(self, const Page* page, int64_t index, int64_t n_rows) noexcept nogil:
-        """Spreads the fetching of a tile over the adding of `n_rows` rows, where that pays.
-
-        The CPU sees for itself that a few large nodes read in order. With few rows, most of the
-        tile is never read. And with few tiles, partitioning has just brought them all in.
-        """
+    cdef Lookahead look_ahead(
+        self, const Page* page, bint more_follow, int64_t index, int64_t thread
+    ) noexcept nogil:
+        """Spreads the fetching of a later tile over the adding of this one's rows."""
         cdef Lookahead ahead = Lookahead(NULL, NULL, 0, NULL, NULL)
-        cdef int64_t n_bytes, n_tiles = self.tiles.shape[0]
-        if (
-            index < n_tiles and self.nodes.shape[0] >= KA and n_rows * 8 > page.n_rows
-            and n_tiles > KB
-        ):
-            n_bytes = <int64_t>self.tiles[index].row_bytes * page.n_rows
-            ahead.codes = codes_of(page, &self.tiles[index])
-            ahead.codes_end = ahead.codes + n_bytes
-            ahead.code_lines = n_bytes * STEP // (LINE * n_rows) + 1
+        cdef int64_t n_bytes, n_rows = self.offsets[thread, self.nodes.shape[0]]
+        # The CPU sees for itself that a few large nodes read in order. And with few rows, most
+        # of a tile is never read.
+        if self.nodes.shape[0] < 4 or n_rows * 8 < page.n_rows:
+            return ahead
+        if more_follow and self.tiles.shape[0] <= FEW_TILES:
+            page += self.n_threads
+        elif index + 1 < self.tiles.shape[0]:
+            index += 1
+        else:
+            return ahead
+        n_bytes = <int64_t>self.tiles[index].row_bytes * page.n_rows
+        ahead.codes = codes_of(page, &self.tiles[index])
+        ahead.codes_end = ahead.codes + n_bytes
+        ahead.code_lines = n_bytes * STEP // (LINE * n_rows) + 1
         return ahead
 
     cdef void flush(self, int64_t thread, int64_t node) noexcept nogil:
