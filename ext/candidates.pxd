@@ -95,7 +95,9 @@ cdef inline dispatched search_thresholds(
             lefts[index] = left = plus(left, bins[first + index])
             gradients[index], hessians[index] = left.gradient, left.hessian
         for index in range(size):
-            bounds[index] = bound_scores(gradients[index], hessians[index], gradient, hessian, penalty)
+            bounds[index] = bound_scores(
+                gradients[index], hessians[index], gradient, hessian, penalty
+            )
         if missing.hessian != 0:
             # The right child's sums, when missing values go left.
             for index in range(size):

@@ -16,7 +16,7 @@ def fill_buckets(
     double weight_scale, const double[::1] lows, const double[::1] highs, Bucket[:, ::1] buckets,
 ):
     """Cuts each range, ends included, into one row of equal buckets. The ranges are sorted."""
-    cdef int64_t row, first, size, half, weight = 1, n_parts = buckets.shape[1]
+    cdef int64_t row, first, size, half, part, weight = 1, n_parts = buckets.shape[1]
     cdef double score
     cdef Bucket* bucket
     cdef bint weighted = weights is not None
@@ -30,9 +30,8 @@ def fill_buckets(
                 size -= half
             if not (lows[first] <= score <= highs[first]):
                 continue
-            bucket = &buckets[first, min(
-                n_parts - 1, <int64_t>((score - lows[first]) / (highs[first] - lows[first]) * n_parts)
-            )]
+            part = <int64_t>((score - lows[first]) / (highs[first] - lows[first]) * n_parts)
+            bucket = &buckets[first, min(n_parts - 1, part)]
             if weighted:
                 weight = round_gradient(weights[row] * weight_scale)
             (&bucket.negative)[labels[row] != 0] += weight

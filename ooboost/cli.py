@@ -89,9 +89,8 @@ class _Command(click.Command):
             ctx.call_on_close(lambda: OWNS_PROCESS.reset(token))
             return super().invoke(ctx)
         except OOBoostError as error:
-            failure = click.ClickException(str(error))
-            failure.exit_code = 2 if isinstance(error, ParameterError) else 1
-            raise failure from None
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, ParameterError) else 1)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(_INTERRUPTED)

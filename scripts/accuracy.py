@@ -107,7 +107,9 @@ def main(folder: Path, tables: Sequence[str], folds: int) -> None:
     click.echo("| Table | Loss | ooboost | LightGBM | Difference | Fit, s | LightGBM's, s |")
     click.echo("|---|---|--:|--:|--:|--:|--:|")
     for name in tables or TASKS:
-        ours, seconds, theirs, their_seconds = compare(folder / f"{name}.parquet", TASKS[name], folds)
+        ours, seconds, theirs, their_seconds = compare(
+            folder / f"{name}.parquet", TASKS[name], folds
+        )
         metric = "RMSE" if TASKS[name].objective == "squared_error" else "log loss"
         click.echo(
             f"| {name} | {metric} | {ours:.5g} | {theirs:.5g} | {ours / theirs - 1:+.2%} | "

@@ -82,7 +82,7 @@ class Booster:
                     break
         if stopped_by == "memory":
             logger.warning(
-                "Training stopped after %d rounds, as the model has outgrown the memory budget of %s.",
+                "Training stopped after %d rounds: the model has outgrown the budget of %s.",
                 *(len(rounds), format_size(self._resources.memory)),
             )
         if self._params.early_stopping_rounds is not None:
@@ -109,7 +109,7 @@ class Booster:
 
 
 def add_tree(shard: Shard, tree: Tree) -> None:
-    """Adds a finished tree to a shard's margins. Its thresholds must be cuts of the shard's bins."""
+    """Adds a finished tree to a shard's margins. Its thresholds must be cuts of the bins."""
     ids, is_split = np.arange(len(tree.nodes), dtype=np.int32), tree.nodes["left"] != 0
     splits = Splits(tree.nodes, tree.level_sets, ids[is_split])
     shard.add_values(splits, ids[~is_split], tree.weight * tree.values[:, 0], tree.output)

@@ -25,7 +25,7 @@ class Splits(NamedTuple):
 
 
 class Shard(Protocol):
-    """Everything that it returns is a sum or an extreme, so the answers of several can be merged."""
+    """What it finds is a sum or an extreme, so the answers of several shards can be merged."""
 
     n_rows: int
 

@@ -158,7 +158,7 @@ class Model:
 
             def blocks() -> Iterator[Block]:
                 for margins, labels, *weights in spool:
-                    yield Block(margins.reshape(-1, len(labels)), labels, *weights or [None])
+                    yield Block(margins.reshape(-1, len(labels)), labels, next(iter(weights), None))
 
             return measure(names, objective, blocks, resources.n_threads)
 

@@ -33,7 +33,12 @@ class Layout:
         self.row_bytes = self.n_cells = 0
         for index, bundles in enumerate(tiles):
             code_bytes = 1 if count_codes(bundles[0]) <= BYTE_CODES else 2
-            self.tiles[index] = (self.row_bytes, code_bytes * len(bundles), code_bytes, self.n_cells)
+            self.tiles[index] = (
+                self.row_bytes,
+                code_bytes * len(bundles),
+                code_bytes,
+                self.n_cells,
+            )
             self.row_bytes += code_bytes * len(bundles)
             for offset, bundle in enumerate(bundles):
                 divisor, n_codes = 1, count_codes(bundle)

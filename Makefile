@@ -1,0 +1,44 @@
+# Everything is installed into .venv, which the first target that needs it creates.
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard ext/*)
+
+.PHONY: demo test lint benchmark clean
+
+demo: .venv/built
+	$(BIN)/python scripts/generate.py claims 595212 demo/claims.parquet --with-id
+	$(BIN)/python scripts/generate.py claims 150000 demo/holdout.csv --with-id --seed 1
+	$(BIN)/ooboost train demo/claims.parquet --target target --drop id --memory 512MB \
+		--valid demo/holdout.csv --metrics logloss,gini --max-depth 4 --n-estimators 500 \
+		--early-stopping-rounds 30 -o demo/claims.oob
+	$(BIN)/ooboost predict demo/claims.oob demo/holdout.csv --keep id -o demo/scores.csv
+	$(BIN)/ooboost evaluate demo/claims.oob demo/holdout.csv --metrics logloss,auc,gini
+	head -n 4 demo/scores.csv
+
+test: .venv/built .venv/test-group
+	$(BIN)/python -m pytest -q
+
+lint: .venv/built .venv/lint-group
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint ext/*.pyx ext/*.pxd
+	$(BIN)/mypy
+
+benchmark: .venv/built .venv/benchmark-group
+	$(BIN)/python scripts/benchmark.py
+
+clean:
+	rm -rf .venv .benchmark build demo ooboost.egg-info ooboost/_ext/*.so
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+	touch $@
+
+.venv/built: .venv/created $(BUILD_INPUTS)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/%-group: .venv/created pyproject.toml
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@

@@ -1,0 +1,16 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+def compute_gradients(
+    loss: int,
+    pages: _Array,
+    n_outputs: int,
+    margins: _Array,
+    labels: _Array,
+    weights: _Array | None,
+    gradients: _Array,
+    n_threads: int,
+) -> _Array: ...

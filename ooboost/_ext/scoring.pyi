@@ -1,0 +1,26 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+BLOCK_BYTES_A_FEATURE: int
+
+class Scorer:
+    def __init__(
+        self,
+        nodes: _Array,
+        level_sets: _Array,
+        values: _Array,
+        starts: _Array,
+        outputs: _Array,
+        weights: _Array,
+    ) -> None: ...
+    def score(
+        self,
+        columns: list[_Array],
+        n_rows: int,
+        margins: _Array | None,
+        leaves: _Array | None,
+        n_threads: int,
+    ) -> None: ...

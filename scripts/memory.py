@@ -1,0 +1,60 @@
+"""Measures the peak resident memory of `ooboost train` and `ooboost predict` on large files."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import click
+
+# Each file's name, rows and options to generate.py.
+FILES = (
+    ("dense-10m.parquet", 10_000_000, ()),
+    ("dense-40m.parquet", 40_000_000, ()),
+    ("dense-40m-one-group.parquet", 40_000_000, ("--one-group",)),
+    ("dense-10m.csv", 10_000_000, ()),
+)
+
+
+def measure(*arguments: object) -> tuple[float, float]:
+    """Peak MiB and seconds. A child's peak starts at its parent's, so this process stays small."""
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "ooboost", *map(str, arguments), "--quiet"]
+    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
+    if status:
+        raise click.ClickException(f"This failed: {' '.join(command)}")
+    return usage.ru_maxrss / 1024, time.perf_counter() - started
+
+
+@click.command()
+@click.option("--memory", default="512MB", show_default=True)
+@click.option("--trees", default=5, show_default=True)
+@click.option("--folder", default=".benchmark", type=click.Path(path_type=Path), show_default=True)
+def main(memory: str, trees: int, folder: Path) -> None:
+    """Print a Markdown table. The files take 14 GB of disk, and making them 10 GB of memory."""
+    model, scores = folder / "memory.oob", folder / "scores.parquet"
+    click.echo("| File | Size, GB | Job | Peak RSS, MiB | Seconds |\n|---|--:|---|--:|--:|")
+    for name, n_rows, options in FILES:
+        path = folder / name
+        if not path.exists():
+            generate = Path(__file__).with_name("generate.py")
+            subprocess.run(
+                [sys.executable, generate, "dense", str(n_rows), path, *options], check=True
+            )
+        train = ("train", path, "--target", "target", "-o", model, "--n-estimators", trees)
+        jobs = {
+            "train, depth 8": (*train, "--max-depth", 8),
+            "train, 255 leaves": (*train, "--grow-policy", "leafwise", "--max-leaves", 255),
+            "predict": ("predict", model, path, "-o", scores),
+        }
+        for job, arguments in jobs.items():
+            peak, seconds = measure(*arguments, "--memory", memory)
+            size = path.stat().st_size / 1e9
+            click.echo(f"| {name} | {size:.1f} | {job} | {peak:.0f} | {seconds:.0f} |")
+
+
+if __name__ == "__main__":
+    main()

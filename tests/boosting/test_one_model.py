@@ -1,0 +1,110 @@
+"""The same rows and parameters give the same model, bit for bit, however the job is run."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+import ooboost
+from ooboost.boosting import booster
+from ooboost.store import ingest, roles, writer
+from tests.tables import OBJECTIVES, make_booster, margins_of, mixed_table, saved_bytes
+
+N_ROWS = 200_000
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        ("binary", {"max_depth": 7}),
+        ("squared_error", {"grow_policy": "leafwise", "max_leaves": 70}),
+        ("multiclass", {"grow_policy": "leafwise", "weight": "w"}),
+    ],
+    ids=lambda each: each[0],
+)
+def job(request, tmp_path_factory):
+    """A table, and a function that says whether some way of training gives the usual model."""
+    objective, options = request.param
+    folder = tmp_path_factory.mktemp(objective)
+    table, valid = mixed_table(N_ROWS, objective), mixed_table(70_000, objective, seed=1)
+    options = {"target": "y", "n_estimators": 3, "valid": valid, **options}
+    expected = saved_bytes(ooboost.train(table, n_threads=2, **options), folder)
+
+    def gives_the_model(data=table, **more):
+        return saved_bytes(ooboost.train(data, **options, **more), folder) == expected
+
+    return table, options, gives_the_model
+
+
+@pytest.mark.parametrize("n_threads", [1, 3, 8])
+def test_threads(job, n_threads):
+    assert job[2](n_threads=n_threads)
+
+
+@pytest.mark.parametrize(
+    ("n_slots", "n_builds", "resident_bytes"), [(2, 2, 0), (9, 3, 5_000_000), (40, 2, 10**9)]
+)
+def test_memory_plans(job, monkeypatch, n_slots, n_builds, resident_bytes):
+    make_plan = booster.make_plan
+    tight = {"n_slots": n_slots, "n_builds": n_builds, "resident_bytes": [resident_bytes] * 2}
+    monkeypatch.setattr(
+        booster, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), window_bytes=1, **tight)
+    )
+    assert job[2]()
+
+
+def test_file_boundaries(job, tmp_path, monkeypatch):
+    table, _, gives_the_model = job
+    monkeypatch.setattr(writer, "_LEAST_SEGMENT_ROWS", 60_000)
+    stops = [1, 1, 777, 65_537, 66_000, 199_999, N_ROWS]
+    for index, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
+        pq.write_table(table[start:stop], tmp_path / f"{index}.parquet", row_group_size=9_000)
+    assert gives_the_model(tmp_path)
+
+
+@pytest.mark.parametrize("allowance", [0, 3_000_000])
+@pytest.mark.parametrize("is_one_shot", [False, True])
+def test_small_batches_that_are_spooled_or_read_again(job, monkeypatch, allowance, is_one_shot):
+    table, _, gives_the_model = job
+    spool = ingest.Spool
+    monkeypatch.setattr(roles, "_BATCH_SIZES", (100_000,))
+    monkeypatch.setattr(ingest, "Spool", lambda _, *a, **k: spool(allowance, *a, **k))
+    assert gives_the_model(iter(table.to_batches(30_000)) if is_one_shot else table)
+
+
+def test_a_prepared_store(job, tmp_path):
+    table, options, gives_the_model = job
+    ooboost.prepare(table, tmp_path / "store", "y", weight=options.get("weight")).close()
+    assert gives_the_model(tmp_path / "store")
+
+
+def test_kinds_of_table(tmp_path):
+    import polars
+
+    table = mixed_table(5_000).drop_columns("price")
+    pyarrow.csv.write_csv(table, tmp_path / "rows.csv")
+    kinds = [table, table.to_pandas(), polars.from_arrow(table), tmp_path / "rows.csv"]
+    models = [saved_bytes(ooboost.train(each, "y", n_estimators=5), tmp_path) for each in kinds]
+    assert len(set(models)) == 1
+
+
+@pytest.mark.parametrize("policy", ["depthwise", "leafwise"])
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_scoring_the_training_rows_gives_the_training_margins(tmp_path, objective, policy):
+    table = mixed_table(140_000, objective)
+    store = ooboost.prepare(table, tmp_path / "store", "y")
+    trainer = make_booster(store, n_estimators=6, grow_policy=policy)
+    ooboost.Model(trainer.run()).save(tmp_path / "model.oob")
+    scored = ooboost.load(tmp_path / "model.oob").predict(table, "margin")
+    np.testing.assert_array_equal(scored.reshape(len(table), -1), margins_of(trainer.shard))
+
+
+def test_rows_of_weight_zero_move_nothing(tmp_path):
+    table = mixed_table(3_000, "squared_error")
+    extra = mixed_table(10, "squared_error", seed=5).to_pydict()
+    extra |= {"w": [0.0] * 10, "y": [50_000.0] * 10, "x": [1e9] * 10, "shop": ["new"] * 10}
+    padded = pyarrow.concat_tables([table[:99], pyarrow.table(extra, table.schema), table[99:]])
+    models = [ooboost.train(each, "y", weight="w", n_estimators=5) for each in (table, padded)]
+    assert saved_bytes(models[0], tmp_path) == saved_bytes(models[1], tmp_path)

@@ -1,0 +1,124 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ooboost
+from ooboost.store import roles
+from tests.tables import OBJECTIVES, mixed_table
+
+
+@pytest.fixture(scope="module", params=OBJECTIVES)
+def trained(request):
+    table = mixed_table(3_000, request.param)
+    return table, ooboost.train(table, "y", n_estimators=5)
+
+
+def naive_leaf(tree, features, row):
+    index = 0
+    while (node := tree.nodes[index])["left"]:
+        feature = features[node["feature"]]
+        value, goes_left = row[feature.name], bool(node["missing_left"])
+        if feature.levels is None:
+            goes_left = goes_left if value is None else value < node["threshold"]
+        elif value in feature.levels:
+            sets = tree.level_sets[node["levels_start"] :][: 2 * node["level_bytes"]]
+            left, right = np.unpackbits(sets, bitorder="little").reshape(2, -1)
+            code = feature.levels.index(value)
+            goes_left = bool(left[code] or (goes_left and not right[code]))
+        index = node["left"] + (not goes_left)
+    return index
+
+
+def test_scores_equal_a_naive_walk(trained):
+    model, rows = trained[1], mixed_table(300, seed=9)
+    ensemble, forest = model.ensemble, model.ensemble.forest
+    margins = np.tile(ensemble.intercept, (300, 1))
+    for index, leaves in enumerate(model.predict(rows, "leaf").T):
+        tree = forest[index]
+        expected = [naive_leaf(tree, ensemble.schema.features, row) for row in rows.to_pylist()]
+        assert leaves.tolist() == expected
+        margins[:, tree.output] += tree.values[expected, 0]
+    np.testing.assert_array_equal(model.predict(rows, "margin"), margins.squeeze())
+    responses = {
+        "squared_error": margins,
+        "binary": 1 / (1 + np.exp(-margins)),
+        "multiclass": np.exp(margins) / np.exp(margins).sum(axis=1, keepdims=True),
+    }
+    np.testing.assert_allclose(model.predict(rows), responses[model.objective].squeeze(), rtol=1e-14)
+
+
+def test_columns_are_found_by_name(trained):
+    table, model = trained
+    shuffled = table.select(table.column_names[::-1]).append_column("extra", table["x"])
+    np.testing.assert_array_equal(model.predict(shuffled), model.predict(table))
+    with pytest.raises(ooboost.DataError, match="'count'"):
+        model.predict(table.drop_columns("count"))
+
+
+@pytest.mark.parametrize("name", ["scores.parquet", "scores.csv"])
+def test_streamed_scores_are_in_input_order(trained, tmp_path, monkeypatch, name):
+    table, model = trained
+    monkeypatch.setattr(roles, "_BATCH_SIZES", (20_000,))
+    table = table.append_column("id", pa.array(np.arange(3_000)[::-1]))
+    assert model.predict_to(iter(table.to_batches(700)), tmp_path / name, keep=["id"]) == 3_000
+    found = (polars.read_csv if name.endswith("csv") else polars.read_parquet)(tmp_path / name)
+    by_class = ["prediction_low", "prediction_mid", "prediction_top"]
+    assert found.columns == ["id", *(by_class if model.objective == "multiclass" else ["prediction"])]
+    assert found["id"].to_list() == table["id"].to_pylist()
+    np.testing.assert_array_equal(found.drop("id").to_numpy().squeeze(), model.predict(table))
+    np.testing.assert_array_equal(model.predict(iter(table.to_batches(700))), model.predict(table))
+
+
+def test_no_rows_give_no_scores(trained, tmp_path):
+    table, model = trained
+    assert model.predict(table[:0]).shape == (0, *model.predict(table[:1]).shape[1:])
+    assert model.predict_to(table[:0], tmp_path / "none.parquet", keep="shop") == 0
+    assert pq.read_table(tmp_path / "none.parquet").column_names[0] == "shop"
+
+
+def test_a_failure_leaves_the_earlier_output(trained, tmp_path):
+    table, model = trained
+    (tmp_path / "scores.csv").write_text("earlier")
+
+    def batches():
+        yield table
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        model.predict_to(batches(), tmp_path / "scores.csv")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_input_is_never_written_to(trained, tmp_path):
+    table, model = trained
+    path = tmp_path / "rows.parquet"
+    pq.write_table(table, path)
+    with pytest.raises(ooboost.ParameterError, match="is an input"):
+        model.predict_to(tmp_path, path)
+    with pytest.raises(ooboost.ParameterError, match="is not a model"):
+        model.save(path)
+    assert pq.read_table(path).equals(table)
+
+
+def test_models_pickle_and_can_be_shared_by_threads(trained):
+    table, model = trained
+    expected = model.predict(table)
+    with ThreadPoolExecutor(3) as pool:
+        for scores in pool.map(pickle.loads(pickle.dumps(model)).predict, [table] * 6):
+            np.testing.assert_array_equal(scores, expected)
+
+
+def test_the_model_keeps_its_missing_values_but_not_for_the_target():
+    model = ooboost.train({"x": [-1, 0, 5] * 9, "y": [1, -1, 1] * 9}, "y", missing=-1)
+    assert model.classes == [-1, 1]
+    assert model.predict({"x": [-1]}) == model.predict({"x": [np.nan]})
+
+
+def test_a_series_from_the_table_is_not_learned_from():
+    frame = mixed_table(100).to_pandas()
+    assert "y" not in ooboost.train(frame, frame["y"], n_estimators=1).feature_names

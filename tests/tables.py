@@ -1,0 +1,75 @@
+"""Seeded tables, and ways to look inside training."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import ooboost
+from ooboost.boosting.booster import Booster
+from ooboost.objectives import choose_objective
+from ooboost.params import Params
+from ooboost.resources import Resources
+
+ROOT = Path(__file__).parent.parent
+REAL_DATA = ROOT.parent / "shared" / "data"
+needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the public tables are absent")
+
+OBJECTIVES = ("squared_error", "binary", "multiclass")
+
+
+def mixed_table(n_rows, objective="binary", seed=0):
+    """One column of each encoding: shared bytes, whole bytes, two bytes, with and without gaps."""
+    random = np.random.default_rng(seed)
+    x, gappy = random.normal(size=(2, n_rows))
+    shop, colour = random.integers(300, size=n_rows), random.integers(6, size=n_rows)
+    flag, count = random.random(n_rows) < 0.3, random.poisson(2, n_rows).astype(np.int16)
+    price = np.round(random.lognormal(3, 1, n_rows), 2).astype(np.float32)
+    has_gap = random.random(n_rows) < 0.2
+    signal = x * flag + np.sin(shop) + colour % 2 + np.where(has_gap, 1, gappy) + count / 4 - 1
+    signal += np.log(price + 1) / 3 + random.logistic(size=n_rows) - 1
+    labels = {
+        "squared_error": signal,
+        "binary": (signal > 0.5).astype(np.int8),
+        "multiclass": np.array(["low", "mid", "top"])[np.digitize(signal, [-0.5, 1.5])],
+    }
+    return pa.table(
+        {
+            "x": x,
+            "gappy": pa.array(gappy, mask=has_gap),
+            "flag": flag,
+            "count": count,
+            "price": price,
+            "colour": pa.array(np.array(list("rgbcmy"))[colour], mask=random.random(n_rows) < 0.1),
+            "shop": np.char.add("shop ", shop.astype(str)),
+            "w": random.uniform(0.5, 2, n_rows),
+            "y": labels[objective],
+        }
+    )
+
+
+def saved_bytes(model, folder):
+    model.save(folder / "compared.oob")
+    return (folder / "compared.oob").read_bytes()
+
+
+def make_booster(store, objective=None, **options):
+    params = Params(**options)
+    chosen = choose_objective(store.schema.target, objective, None)
+    return Booster(store, {}, chosen, params, Resources(params))
+
+
+def margins_of(shard):
+    return np.concatenate([block.margins.T.copy() for block in shard.blocks()])
+
+
+def splits_of(model):
+    nodes = model.ensemble.forest.nodes
+    return nodes[nodes["left"] != 0]
+
+
+def fit_exactly(columns, labels, **options):
+    """One unpenalized tree, whose leaves are the means of their labels."""
+    settings = {"n_estimators": 1, "learning_rate": 1, "reg_lambda": 0, "max_depth": 0, **options}
+    return ooboost.train(columns, np.array(labels, float), objective="squared_error", **settings)

@@ -1,0 +1,165 @@
+import json
+import os
+import pty
+import re
+import resource
+import signal
+import subprocess
+import sys
+import termios
+
+import numpy as np
+import polars
+import pyarrow.csv
+import pytest
+from click.testing import CliRunner
+
+import ooboost
+from ooboost.cli import main
+from scripts import generate
+from tests.tables import REAL_DATA, ROOT, mixed_table, needs_real_data, saved_bytes
+
+COMMAND = [sys.executable, "-m", "ooboost"]
+TRAIN = ["train", "rows.csv", "--target", "y", "-o", "model.oob"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    pyarrow.csv.write_csv(mixed_table(2_000), "rows.csv")
+    return tmp_path
+
+
+def run(*arguments, exit_code=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result
+
+
+def test_from_a_file_to_scores(folder):
+    options = ["--drop", "x,w", "--drop", "fl*", "--missing", "count=0", "--max-depth", 3]
+    logged = run(*TRAIN, *options, "--valid", "rows.csv", "--metrics", "logloss,auc").stderr
+    assert "Boosting: 100 rounds" in logged
+    assert "valid auc 0." in logged
+    assert "\r" not in logged
+    same = {"drop": ["x", "w", "flag"], "missing": {"count": 0}, "max_depth": 3}
+    model = ooboost.train("rows.csv", "y", valid="rows.csv", metrics=["logloss", "auc"], **same)
+    assert (folder / "model.oob").read_bytes() == saved_bytes(model, folder)
+
+    quiet = run("predict", "model.oob", "rows.csv", "-o", "s.parquet", "--keep", "shop", "--quiet")
+    assert quiet.output == ""
+    scores = polars.read_parquet("s.parquet")
+    assert scores.columns == ["shop", "prediction"]
+    np.testing.assert_array_equal(scores["prediction"], model.predict("rows.csv"))
+    found = json.loads(run("evaluate", "model.oob", "rows.csv", "--json").stdout)
+    assert found == model.evaluate("rows.csv")
+
+
+def test_prepare_and_then_train(folder):
+    run("prepare", "rows.csv", "--target", "y", "-o", "store")
+    run("train", "store", "-o", "from-store.oob", "--n-estimators", 3)
+    run(*TRAIN, "--n-estimators", 3)
+    assert (folder / "from-store.oob").read_bytes() == (folder / "model.oob").read_bytes()
+
+
+def test_the_scripts_are_the_same_commands():
+    for script, *arguments in (TRAIN, ["predict", "model.oob", "rows.csv", "-o", "scores.csv"]):
+        subprocess.run([sys.executable, ROOT / "scripts" / f"{script}.py", *arguments], check=True)
+    assert len(polars.read_csv("scores.csv")) == 2_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([*TRAIN, "--num-leaves", 3], "Did you mean '--max-leaves'?"),
+        ([*TRAIN, "--max-depth", "deep"], "max_depth must be a whole number"),
+        ([*TRAIN, "--valid", "absent.csv"], "absent.csv"),
+        ([*TRAIN, "--weight", "x"], "rows.csv, line"),
+        ([*TRAIN, "--work-dir", "rows.csv"], "Cannot write to rows.csv"),
+        ([*TRAIN, "-o", "absent/model.oob"], "there is no folder"),
+        ([*TRAIN, "-o", "rows.csv"], "is not a model"),
+        (["predict", "rows.csv", "rows.csv", "-o", "s.csv"], "is not an ooboost model"),
+        (["evaluate", "absent.oob", "rows.csv"], "Cannot open the model absent.oob"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_no_output(folder, arguments, message):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code in (1, 2)
+    assert message in result.stderr
+    assert result.stderr.count("Error:") == 1
+    assert [each.name for each in folder.iterdir()] == ["rows.csv"]
+
+
+@pytest.mark.parametrize("command", ["train", "prepare"])
+def test_a_full_disk_is_a_clear_error(folder, command):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+    arguments = [*COMMAND, command, *TRAIN[1:]]
+    result = subprocess.run(arguments, preexec_fn=limit_files, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "Error: Cannot write to" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert [each.name for each in folder.iterdir()] == ["rows.csv"]
+
+
+def test_a_terminal_gets_bars_and_ctrl_c_leaves_nothing(folder):
+    reader, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 160))
+    arguments = [*COMMAND, *TRAIN, "--n-estimators", "1000000", "--valid", "rows.csv"]
+    with subprocess.Popen(arguments, stderr=terminal) as process:
+        os.close(terminal)
+        shown = b""
+        while not re.search(rb"Boosting: .*\|.*<.*rounds/s, valid logloss", shown):
+            shown += os.read(reader, 4096)
+        process.send_signal(signal.SIGINT)
+        while b"Interrupted." not in shown:
+            shown += os.read(reader, 4096)
+    os.close(reader)
+    assert process.returncode == 130
+    assert b"Traceback" not in shown
+    assert [each.name for each in folder.iterdir()] == ["rows.csv"]
+
+
+def peak_mib(*arguments):
+    script = (
+        "import atexit; from ooboost.cli import main;"
+        "atexit.register(lambda: print(open('/proc/self/status').read())); main()"
+    )
+    result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return int(re.search(r"VmHWM:\s*(\d+)", result.stdout)[1]) / 1024
+
+
+def least_memory(*arguments):
+    refusal = subprocess.run([*COMMAND, *arguments, "--memory", "9MB"], capture_output=True, text=True)
+    return int(re.search(r"at least (\d+)MB", refusal.stderr)[1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_least_budget_holds_and_gives_the_same_model(folder):
+    generate.write("dense", 3_000_000, folder / "big.parquet")
+    train = ["train", "big.parquet", "--target", "target", "--n-estimators", "2", "--n-threads", "2"]
+    train += ["--grow-policy", "leafwise", "--max-leaves", "200", "--valid", "big.parquet"]
+    train += ["--metrics", "auc", "-o", "model.oob"]
+    unbounded = peak_mib(*train, "--memory", "4GB")
+    expected = (folder / "model.oob").read_bytes()
+    for job in (
+        train,
+        ["predict", "model.oob", "big.parquet", "-o", "scores.parquet"],
+        ["evaluate", "model.oob", "big.parquet"],
+    ):
+        least = least_memory(*job)
+        assert peak_mib(*job, "--memory", f"{least}MB") < least < unbounded / 1.5
+    assert (folder / "model.oob").read_bytes() == expected
+
+
+@needs_real_data
+def test_fremtpl2_from_file_to_scores():
+    policies = REAL_DATA / "fremtpl2_freq.parquet"
+    run("train", policies, "--target", "ClaimNb", "--drop", "IDpol", "-o", "model.oob")
+    run("predict", "model.oob", policies, "--keep", "IDpol", "-o", "scores.parquet")
+    table, scores = polars.read_parquet(policies), polars.read_parquet("scores.parquet")
+    assert scores["IDpol"].equals(table["IDpol"])
+    assert (scores["prediction"] - table["ClaimNb"]).std() < 0.98 * table["ClaimNb"].std()

@@ -1,0 +1,62 @@
+"""Each mistake gets a message that names its cause."""
+
+import numpy as np
+import pytest
+
+import ooboost
+from ooboost import DataError, ParameterError, ResourceError
+
+GOOD = {"x": [1, 2, 3, 4], "w": [1, 1, 1, 1], "y": [0, 1, 0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"num_leaves": 3}, ParameterError, "Did you mean 'max_leaves'"),
+        ({"learning_rat": 3}, ParameterError, "Did you mean 'learning_rate'"),
+        ({"learning_rate": 0}, ParameterError, "learning_rate must be a number above 0"),
+        ({"max_depth": 2.5}, ParameterError, "max_depth must be a whole number"),
+        ({"memory": "lots"}, ParameterError, "such as 512MB"),
+        ({"grow_policy": "lossguide"}, ParameterError, "one of depthwise, leafwise"),
+        ({"target": None}, ParameterError, "Name the column to predict"),
+        ({"target": "why"}, DataError, "'why'"),
+        ({"drop": ["z"]}, DataError, "'z'"),
+        ({"missing": {"z": -1}}, DataError, "'z'"),
+        ({"drop": "*"}, DataError, "no column left"),
+        ({"weight": "y"}, ParameterError, "both the target and the weight"),
+        ({"early_stopping_rounds": 3}, ParameterError, "needs validation data"),
+        ({"objective": "squared_error", "metrics": "auc"}, ParameterError, "does not suit"),
+        ({"positive_label": "spam"}, ParameterError, "the classes are 0 and 1"),
+        ({"where": "x > 9"}, DataError, "gave no rows"),
+        ({"valid": {**GOOD, "y": [0, 1, 2, 1]}}, DataError, r"row 3.*has 2.*seen in training"),
+        ({"valid": {**GOOD, "y": [1] * 4}, "metrics": "auc"}, DataError, "both classes"),
+        ({"memory": "1MB"}, ResourceError, r"at least \d+MB"),
+    ],
+)
+def test_bad_options(options, error, message):
+    with pytest.raises(error, match=message):
+        ooboost.train(GOOD, **{"target": "y", **options})
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({"y": [1, np.nan, 0, np.nan]}, {}, "missing in 2 rows, first at .*row 2.*y IS NOT NULL"),
+        ({"y": [1, np.inf, 0, 2]}, {}, "row 2.*'y' has inf"),
+        ({"y": [1, 1, 1, 1]}, {}, "only one value, 1"),
+        ({"y": [0, 1, 2, 3]}, {"objective": "binary"}, "4 distinct values, and binary needs two"),
+        ({"y": list("abab")}, {"objective": "squared_error"}, "needs numbers"),
+        ({"w": [1, 1, -2, 1]}, {"weight": "w"}, "row 3.*'w' has -2"),
+        ({"w": [1, np.nan, 1, 1]}, {"weight": "w"}, "row 2.*'w' has no value"),
+        ({"w": [0, 0, 0, 0]}, {"weight": "w"}, "no rows with a weight above 0"),
+        ({"y": [0, 1, 2, 9]}, {"learning_rate": 1e9}, "diverged"),
+    ],
+)
+def test_bad_data(columns, options, message):
+    with pytest.raises(DataError, match=message):
+        ooboost.train({**GOOD, **columns}, "y", **options)
+
+
+def test_a_text_target_with_a_label_a_row():
+    with pytest.raises(DataError, match="too many classes"):
+        ooboost.train({"x": np.arange(1_500), "y": np.arange(1_500).astype(str)}, "y")
