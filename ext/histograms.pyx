@@ -79,18 +79,20 @@ cdef class HistogramBuilder:
         self.placements, self.tiles, self.n_cells = placements, tiles, n_cells
         self.cells, self.scratch, self.n_threads = cells, scratch, len(scratch)
         self.order, self.gradients, self.n_outputs = order, gradients, n_outputs
+        most_nodes = cells.shape[1] // (2 * n_cells)
+        # Padded, so that threads do not share cache lines.
+        self.unflushed, self.offsets = np.zeros((2, self.n_threads, most_nodes + 16), np.int64)
+        self.is_blank = np.zeros(most_nodes, np.uint8)
 
     def begin(self, output, fixed, routes, nodes, histograms, slots, bint overwrite):
         """Sums of `nodes` go to `histograms[slots]`, replacing what is there if `overwrite`."""
         self.output = output
         self.fixed = FixedPoint(fixed.gradient_scale, fixed.hessian_scale, fixed.shift)
         self.node_words = self.n_cells * (1 if self.fixed.shift else 2)
-        if len(nodes) * self.node_words > self.cells.shape[1]:
+        if len(nodes) > self.is_blank.shape[0]:
             raise ValueError("too many nodes for one sweep")
         self.routes, self.nodes, self.histograms, self.slots = routes, nodes, histograms, slots
-        self.unflushed = np.zeros((self.n_threads, len(nodes) + 8), np.int64)
-        self.offsets = np.zeros((self.n_threads, len(nodes) + 8), np.int64)
-        self.is_blank = np.full(len(nodes), overwrite, np.uint8)
+        self.is_blank[:len(nodes)] = overwrite
 
     def add_pages(self, const Page[::1] pages, Span[:, ::1] spans):
         cdef int64_t index, n_whole = pages.shape[0]

@@ -17,8 +17,8 @@ from candidates cimport (
 )
 from cpu cimport dispatched
 from cython.parallel cimport prange
-from frontier cimport Growth
 from gain cimport Penalty, Sums, leaf_value, score
+from growth cimport Growth
 from libc.math cimport ceil
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport free, malloc

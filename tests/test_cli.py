@@ -127,20 +127,33 @@ def peak_mib(*arguments):
         "import atexit; from ooboost.cli import main;"
         "atexit.register(lambda: print(open('/proc/self/status').read())); main()"
     )
-    result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
     return int(re.search(r"VmHWM:\s*(\d+)", result.stdout)[1]) / 1024
 
 
 def least_memory(*arguments):
-    refusal = subprocess.run([*COMMAND, *arguments, "--memory", "9MB"], capture_output=True, text=True)
+    refusal = subprocess.run(
+        [*COMMAND, *arguments, "--memory", "9MB"], capture_output=True, text=True
+    )
     return int(re.search(r"at least (\d+)MB", refusal.stderr)[1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_the_least_budget_holds_and_gives_the_same_model(folder):
     generate.write("dense", 3_000_000, folder / "big.parquet")
-    train = ["train", "big.parquet", "--target", "target", "--n-estimators", "2", "--n-threads", "2"]
+    train = [
+        "train",
+        "big.parquet",
+        "--target",
+        "target",
+        "--n-estimators",
+        "2",
+        "--n-threads",
+        "2",
+    ]
     train += ["--grow-policy", "leafwise", "--max-leaves", "200", "--valid", "big.parquet"]
     train += ["--metrics", "auc", "-o", "model.oob"]
     unbounded = peak_mib(*train, "--memory", "4GB")

@@ -28,7 +28,9 @@ def test_our_log_is_accurate(x):
 
 def test_our_exp_is_accurate_and_saturates():
     margins = np.linspace(-700, 700, 100_001)[None]
-    np.testing.assert_allclose(measures.probabilities(margins, 2), 1 / (1 + np.exp(-margins)), rtol=2e-15)
+    np.testing.assert_allclose(
+        measures.probabilities(margins, 2), 1 / (1 + np.exp(-margins)), rtol=2e-15
+    )
     assert measures.probabilities(np.array([[-1e300, 1e300]]), 1)[0] == pytest.approx([0, 1])
 
 
@@ -64,7 +66,9 @@ def test_auc_from_buckets_is_close_and_ignores_the_blocks(shape):
 
     def area(size):
         parts = [slice(start, start + size) for start in range(0, n_rows, size)]
-        return auc.area_under_curve(lambda: [Block(scores[None, p], labels[p], weights[p]) for p in parts])
+        return auc.area_under_curve(
+            lambda: [Block(scores[None, p], labels[p], weights[p]) for p in parts]
+        )
 
     expected = metrics.roc_auc_score(labels, scores, sample_weight=weights)
     assert area(n_rows) == area(9_999) == pytest.approx(expected, abs=auc.TOLERANCE)

@@ -67,5 +67,7 @@ def test_labels_come_back_as_they_went_in(tmp_path, labels):
     ],
 )
 def test_the_intercept_is_the_best_constant(objective, labels, expected):
-    model = ooboost.train({"x": [0] * 3}, labels, weight=[1, 2, 5], objective=objective, n_estimators=1)
+    model = ooboost.train(
+        {"x": [0] * 3}, labels, weight=[1, 2, 5], objective=objective, n_estimators=1
+    )
     assert model.predict({"x": [0]})[0] == pytest.approx(expected, rel=1e-7)

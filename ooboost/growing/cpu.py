@@ -46,6 +46,9 @@ class CpuShard:
             )
             for layout in layouts
         }
+        # NumPy describes a record array anew for every kernel call, and a memoryview only once.
+        self._pages: Any = state.pages.data
+        self._placements: Any = {each.layout: each.layout.placements.data for each in state.windows}
         self._probed = self._choose_probed_pages()
 
     def _choose_probed_pages(self) -> NDArray[np.int64]:
@@ -69,7 +72,7 @@ class CpuShard:
         state = self._state
         spreads = [
             gradients.compute_gradients(
-                *(self._loss, state.pages[window.pages], state.n_outputs, state.margins),
+                *(self._loss, self._pages[window.pages], state.n_outputs, state.margins),
                 *(state.labels, state.weights, state.gradients, self._n_threads),
             )
             for window in state.sweep(MARGINS, LABELS, WEIGHTS, GRADIENTS)
@@ -83,7 +86,7 @@ class CpuShard:
         state = self._state
         # The sweep that follows begins with the first window, and releases what this maps.
         found, _tables = self._routes(splits, state.windows[0].layout)
-        return routes.probe_sides(state.pages, self._probed, found, state.order, self._spans)
+        return routes.probe_sides(self._pages, self._probed, found, state.order, self._spans)
 
     def sum_nodes(self, splits: Splits, nodes: Ids, histograms: Histograms, slots: Ids) -> None:
         state = self._state
@@ -93,7 +96,7 @@ class CpuShard:
             found, _tables = self._routes(splits, layout)
             builder.begin(self._output, self._fixed, found, nodes, histograms, slots, run == 0)
             for window in own:
-                builder.add_pages(state.pages[window.pages], self._spans[window.pages])
+                builder.add_pages(self._pages[window.pages], self._spans[window.pages])
             builder.finish()
 
     def add_values(self, splits: Splits, leaves: Ids, values: Floats, output: int) -> None:
@@ -103,7 +106,7 @@ class CpuShard:
             found, _tables = self._routes(splits, layout)
             for window in own:
                 margins.add_leaf_values(
-                    *(state.pages[window.pages], self._spans[window.pages], found, leaves, values),
+                    *(self._pages[window.pages], self._spans[window.pages], found, leaves, values),
                     *(state.order, state.margins, output, state.n_outputs, self._scratch),
                 )
 
@@ -116,4 +119,4 @@ class CpuShard:
             spans = np.zeros((n_pages, max(len(splits.nodes), capacity * 3 // 2)), SPAN)
             spans[:, :capacity] = self._spans
             self._spans = spans
-        return routes.make_routes(*splits, layout.placements, self._state.store.bins.values)
+        return routes.make_routes(*splits, self._placements[layout], self._state.store.bins.values)

@@ -28,6 +28,12 @@ STATISTICS = np.dtype([("gain", "<f8"), ("cover", "<f8"), ("n_rows", "<i8")])
 TREE = np.dtype([("start", "<i8"), ("weight", "<f8"), ("output", "<i4"), ("round", "<i4")])
 
 
+def pack_level_starts(nodes: NDArray[Any]) -> None:
+    """Points each split at its two sets, where they follow those of the split before it."""
+    set_bytes = 2 * nodes["level_bytes"].astype(np.int64)
+    nodes["levels_start"] = (set_bytes.cumsum() - set_bytes) * (set_bytes > 0)
+
+
 @dataclass(frozen=True)
 class Tree:
     """The root is node 0, and children come after their parent."""
@@ -65,9 +71,7 @@ class Forest:
         table["output"] = [tree.output for tree in trees]
         table["round"] = [index for index, each in enumerate(rounds) for _ in each]
         nodes = np.concatenate([tree.nodes for tree in trees], dtype=NODE)
-        # Each split's two sets follow those of the split before it.
-        set_bytes = 2 * nodes["level_bytes"].astype(np.int64)
-        nodes["levels_start"] = (np.cumsum(set_bytes) - set_bytes) * (set_bytes > 0)
+        pack_level_starts(nodes)
         return cls(
             table,
             nodes,

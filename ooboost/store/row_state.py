@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,7 +66,8 @@ class RowState:
         self.store, self.n_outputs = footprint.store, footprint.n_outputs
         self._row_bytes = footprint.row_bytes
         self._mappings: dict[str, Mapping] = {}
-        if resident_bytes >= footprint.total:
+        self._is_all_resident = resident_bytes >= footprint.total
+        if self._is_all_resident:
             window_bytes = _WINDOW_BYTES_A_THREAD * resources.n_threads
         else:
             state_bytes = sum(self._row_bytes.values()) * self.store.n_rows
@@ -93,17 +94,17 @@ class RowState:
     def _view(self, part: str, dtype: type) -> Any:
         return self._mappings[part].bytes.view(dtype) if part in self._mappings else None
 
-    def sweep(self, *parts: str) -> Iterator[Window]:
-        """Yields each window. The next one is prefetched, and the last one released."""
+    def sweep(self, *parts: str) -> Iterable[Window]:
+        """The windows in turn, with `parts` prefetched for the next and released for the last."""
+        return self.windows if self._is_all_resident else self._page_through(parts)
+
+    def _page_through(self, parts: tuple[str, ...]) -> Iterator[Window]:
         for window, following in itertools.zip_longest(self.windows, self.windows[1:]):
             for mapping, start, stop in self._extents(following, parts) if following else ():
                 mapping.prefetch(start, stop)
             yield window
-            self.release(window, *parts)
-
-    def release(self, window: Window, *parts: str) -> None:
-        for mapping, start, stop in self._extents(window, parts):
-            mapping.release(start, stop)
+            for mapping, start, stop in self._extents(window, parts):
+                mapping.release(start, stop)
 
     def is_resident(self, window: Window, *parts: str) -> bool:
         return all(mapping.is_resident(stop) for mapping, _, stop in self._extents(window, parts))

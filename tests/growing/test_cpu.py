@@ -67,7 +67,9 @@ def gradients_of(loss, margins, labels, weights=None):
     n_outputs, n_rows = margins.shape
     pairs = np.empty((n_outputs, n_rows, 2), np.float32)
     pages = np.array([(0, 0, n_rows, 0)], PAGE)
-    spreads = compute_gradients(loss, pages, n_outputs, margins.ravel(), labels, weights, pairs.ravel(), 2)
+    spreads = compute_gradients(
+        loss, pages, n_outputs, margins.ravel(), labels, weights, pairs.ravel(), 2
+    )
     return pairs, merge_spreads(spreads)
 
 

@@ -14,7 +14,7 @@ def naive_split(matrix, gradient, hessian, rows, l2, l1, gamma, least):
         return max(abs(gradient[chosen].sum()) - l1, 0) ** 2 / (hessian[chosen].sum() + l2)
 
     best = None
-    for feature, column in enumerate(matrix[rows].T):
+    for column in matrix[rows].T:
         is_missing = np.isnan(column)
         for value in np.unique(column[~is_missing]):
             for missing_left in (False, True):
@@ -24,7 +24,7 @@ def naive_split(matrix, gradient, hessian, rows, l2, l1, gamma, least):
                     continue
                 gain = score(left) + score(right) - score(rows)
                 if gain >= max(gamma, 1e-6) and (best is None or gain > best[0] * (1 + 1e-10)):
-                    best = (gain, feature, left, right)
+                    best = (gain, left, right)
     return best
 
 
@@ -37,7 +37,7 @@ def naive_tree(matrix, gradient, hessian, best_first, max_leaves, max_depth, pen
         if not open_:
             break
         index = max(open_, key=lambda i: found[i][0]) if best_first else open_[0]
-        (gain, feature, *sides), (rows, depth) = found.pop(index), leaves.pop(index)
+        (gain, *sides), (rows, depth) = found.pop(index), leaves.pop(index)
         made.append((gain, len(rows)))
         for side in sides:
             leaves.append((side, depth + 1))
@@ -83,7 +83,9 @@ def test_trees_equal_a_naive_strict_growers(
     )
     gradient, hessian = (a.astype(np.float32).astype(float) for a in (-labels * weights, weights))
     penalties = (l2, l1, gamma, least)
-    made, values = naive_tree(matrix, gradient, hessian, best_first, max_leaves, max_depth, penalties)
+    made, values = naive_tree(
+        matrix, gradient, hessian, best_first, max_leaves, max_depth, penalties
+    )
 
     np.testing.assert_allclose(model.predict(matrix), values, rtol=1e-9, atol=1e-12)
     tree = model.ensemble.forest[0]

@@ -49,7 +49,9 @@ def test_scores_equal_a_naive_walk(trained):
         "binary": 1 / (1 + np.exp(-margins)),
         "multiclass": np.exp(margins) / np.exp(margins).sum(axis=1, keepdims=True),
     }
-    np.testing.assert_allclose(model.predict(rows), responses[model.objective].squeeze(), rtol=1e-14)
+    np.testing.assert_allclose(
+        model.predict(rows), responses[model.objective].squeeze(), rtol=1e-14
+    )
 
 
 def test_columns_are_found_by_name(trained):
@@ -68,7 +70,10 @@ def test_streamed_scores_are_in_input_order(trained, tmp_path, monkeypatch, name
     assert model.predict_to(iter(table.to_batches(700)), tmp_path / name, keep=["id"]) == 3_000
     found = (polars.read_csv if name.endswith("csv") else polars.read_parquet)(tmp_path / name)
     by_class = ["prediction_low", "prediction_mid", "prediction_top"]
-    assert found.columns == ["id", *(by_class if model.objective == "multiclass" else ["prediction"])]
+    assert found.columns == [
+        "id",
+        *(by_class if model.objective == "multiclass" else ["prediction"]),
+    ]
     assert found["id"].to_list() == table["id"].to_pylist()
     np.testing.assert_array_equal(found.drop("id").to_numpy().squeeze(), model.predict(table))
     np.testing.assert_array_equal(model.predict(iter(table.to_batches(700))), model.predict(table))

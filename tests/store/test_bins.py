@@ -29,7 +29,9 @@ def test_a_threshold_separates_its_neighbours(values):
     assert ((values[:-1] < found) & (found <= values[1:])).all()
 
 
-@given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=2, unique=True))
+@given(
+    st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=2, unique=True)
+)
 def test_float32_thresholds_lie_halfway_between_adjacent_numbers(values):
     values = np.sort(values)
     found = thresholds_between(values[:-1], values[1:])
@@ -39,7 +41,9 @@ def test_float32_thresholds_lie_halfway_between_adjacent_numbers(values):
     assert ((values[:-1] < found) & (found < values[1:])).all()
 
 
-@given(seed=st.integers(0, 999), max_bins=st.sampled_from([2, 3, 4, 16, 255]), power=st.integers(0, 4))
+@given(
+    seed=st.integers(0, 999), max_bins=st.sampled_from([2, 3, 4, 16, 255]), power=st.integers(0, 4)
+)
 def test_cuts_are_sorted_few_enough_and_leave_no_bin_empty(cuts_of, seed, max_bins, power):
     random = np.random.default_rng(seed)
     shares = random.random(400) ** (4**power)
@@ -102,7 +106,9 @@ def test_float32_prices_score_the_same_from_csv(tmp_path):
     prices = (np.arange(1, 3_000) / 100).astype(np.float32)
     model = fit_exactly({"price": prices[::2]}, np.arange(len(prices[::2])) % 7, max_bins=4_000)
     pyarrow.csv.write_csv(pa.table({"price": prices}), tmp_path / "prices.csv")
-    np.testing.assert_array_equal(model.predict(tmp_path / "prices.csv"), model.predict({"price": prices}))
+    np.testing.assert_array_equal(
+        model.predict(tmp_path / "prices.csv"), model.predict({"price": prices})
+    )
 
 
 def test_large_integer_ids_are_levels_in_their_own_right():

@@ -77,7 +77,9 @@ def test_only_stores_are_replaced(source, tmp_path):
             ooboost.prepare(source, occupied, "y")
 
 
-@pytest.mark.parametrize("options", [{"target": "x"}, {"max_bins": 9}, {"drop": "x"}, {"where": "x>0"}])
+@pytest.mark.parametrize(
+    "options", [{"target": "x"}, {"max_bins": 9}, {"drop": "x"}, {"where": "x>0"}]
+)
 def test_what_a_store_settled_cannot_change(store, options):
     with pytest.raises(ooboost.ParameterError, match="settled when the store was prepared"):
         ooboost.train(store, **options)

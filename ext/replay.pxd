@@ -1,7 +1,5 @@
-"""Replays a growth policy over the nodes known so far."""
-import numpy as np
-
-from frontier cimport Growth
+# Replays a growth policy over the nodes known so far.
+from growth cimport Growth
 from libc.stdint cimport int32_t, int64_t
 from routing cimport Node
 
@@ -18,14 +16,14 @@ cdef inline bint comes_first(Entry first, Entry second) noexcept nogil:
     return first.arrival < second.arrival
 
 
-cdef void push(Entry* heap, int64_t size, Entry entry) noexcept nogil:
+cdef inline void push(Entry* heap, int64_t size, Entry entry) noexcept nogil:
     while size > 0 and comes_first(entry, heap[(size - 1) // 2]):
         heap[size] = heap[(size - 1) // 2]
         size = (size - 1) // 2
     heap[size] = entry
 
 
-cdef Entry pop(Entry* heap, int64_t size) noexcept nogil:
+cdef inline Entry pop(Entry* heap, int64_t size) noexcept nogil:
     cdef Entry first = heap[0], last = heap[size - 1]
     cdef int64_t child, hole = 0
     size -= 1
@@ -40,26 +38,22 @@ cdef Entry pop(Entry* heap, int64_t size) noexcept nogil:
     return first
 
 
-def replay(const Node[::1] nodes, const Growth[::1] growth, bint best_first, int64_t max_splits):
-    """The nodes that the policy would split, in its order, if unknown children had no split.
+cdef inline int64_t replay(
+    const Node* nodes, const Growth* growth, bint best_first, int64_t max_splits, Entry* heap,
+    int32_t* picked,
+) noexcept nogil:
+    """Lists the nodes that the policy would split, in its order, if unknown children had no split.
 
     Best-first takes the highest gain, and depth-wise the oldest node. Ties go by the order of
     arrival in the replay, so the order in which nodes happened to be expanded cannot matter.
     """
-    picked = np.empty(min(max_splits, nodes.shape[0]), np.int32)
-    cdef int32_t[::1] view = picked
-    cdef double[::1] storage = np.empty(2 * nodes.shape[0])
-    cdef Entry* heap = <Entry*>&storage[0]
-    cdef int64_t size = 0, n_picked = 0
+    cdef int64_t size = growth[0].gain > 0, n_picked = 0
     cdef int32_t node, child, arrivals = 0
-    if growth[0].gain > 0:
-        push(heap, 0, Entry(0, 0, 0))
-        size = 1
-    while size and n_picked < view.shape[0]:
-        node = pop(heap, size).node
-        size -= 1
-        view[n_picked] = node
+    heap[0] = Entry(0, 0, 0)
+    while size and n_picked < max_splits:
+        picked[n_picked] = node = pop(heap, size).node
         n_picked += 1
+        size -= 1
         if nodes[node].left == 0:
             continue
         for child in range(nodes[node].left, nodes[node].left + 2):
@@ -67,4 +61,4 @@ def replay(const Node[::1] nodes, const Growth[::1] growth, bint best_first, int
                 arrivals += 1
                 push(heap, size, Entry(growth[child].gain if best_first else 0, arrivals, child))
                 size += 1
-    return picked[:n_picked]
+    return n_picked

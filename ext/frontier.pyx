@@ -1,0 +1,193 @@
+"""A tree while it grows: which nodes the next sweep expands, and where their histograms go."""
+import numpy as np
+
+from gain cimport minus
+from growth cimport NO_SLOT, Growth
+from libc.stdint cimport int32_t, int64_t
+from replay cimport Entry, replay
+from routing cimport Node
+
+SUMS = [("gradient", "i8"), ("hessian", "i8")]
+GROWTH = np.dtype([
+    ("total", SUMS), ("left", SUMS), ("gain", "f8"), ("n_rows", "i8"), ("depth", "i4"),
+    ("slot", "i4"), ("is_applied", "i8"),
+])
+
+
+cdef class Frontier:
+    """A node with a gain has its best split in `nodes`. Its `left` is set once it has children.
+
+    There is room for `n_slots` histograms, and a sweep can build `n_builds` of them. Both are at
+    least 2, and neither changes the tree.
+    """
+
+    cdef readonly object nodes, growth, level_sets
+    cdef readonly int32_t size
+    cdef:
+        Node[::1] node_at
+        Growth[::1] growth_at
+        int64_t[:, ::1] heap
+        int32_t[::1] picked, waiting, free_slots
+        int64_t n_picked, n_waiting, n_free, n_builds, max_depth, max_splits
+        bint best_first
+        double likely_gain
+
+    def __init__(
+        self, node_type, level_bytes, best_first, max_depth, max_splits, n_slots, n_builds
+    ):
+        self.best_first, self.max_depth, self.max_splits = best_first, max_depth, max_splits
+        self.free_slots, self.n_builds = np.empty(n_slots, np.int32), n_builds
+        self.nodes, self.growth = np.zeros(0, node_type), np.zeros(0, GROWTH)
+        self.level_sets = np.zeros((0, max(1, 2 * level_bytes)), np.uint8)
+        self.reserve(64)
+
+    cdef reserve(self, capacity):
+        self.node_at = self.nodes = np.resize(self.nodes, capacity)
+        self.growth_at = self.growth = np.resize(self.growth, capacity)
+        self.level_sets = np.resize(self.level_sets, (capacity, self.level_sets.shape[1]))
+        self.heap = np.empty((capacity, 2), np.int64)
+        self.picked, self.waiting = np.empty((2, capacity), np.int32)
+
+    def restart(self, double likely_gain, int64_t n_rows):
+        """Leaves a root, whose histogram goes to slot 0."""
+        cdef int64_t index
+        self.likely_gain, self.n_waiting, self.size = likely_gain, 0, 0
+        self.n_free = self.free_slots.shape[0] - 1
+        for index in range(self.n_free):
+            self.free_slots[index] = self.n_free - index
+        self.add_node(0)
+        self.growth_at[0].slot, self.growth_at[0].n_rows = 0, n_rows
+
+    def picks(self):
+        """Once nothing is left to expand, these are the tree's splits, in the policy's order."""
+        return np.array(self.picked[:self.n_picked])
+
+    def next_parents(self):
+        """The nodes that the next sweep splits, or None when the tree is complete."""
+        cdef int64_t index, n_taken = 0, n_kept = 0, most = self.n_builds
+        cdef int32_t node
+        cdef bint can_subtract = False
+        while self.n_waiting == 0:
+            if not self.expand_picks():
+                return None
+        # Those whose histogram is at hand go first, since their larger child comes by subtraction.
+        for index in range(self.n_waiting):
+            can_subtract |= self.growth_at[self.waiting[index]].slot != NO_SLOT
+        most = min(most if can_subtract else most // 2, self.free_slots.shape[0] // 2)
+        parents = np.empty(min(most, self.n_waiting), np.int32)
+        cdef int32_t[::1] taken = parents
+        for index in range(self.n_waiting):
+            node = self.waiting[index]
+            if n_taken < most and (self.growth_at[node].slot != NO_SLOT) == can_subtract:
+                taken[n_taken] = node
+                self.growth_at[node].is_applied = True
+                n_taken += 1
+            else:
+                self.waiting[n_kept] = node
+                n_kept += 1
+        self.n_waiting = n_kept
+        return parents[:n_taken]
+
+    cdef bint expand_picks(self) except -1:
+        """Gives children to the picks that have none, and says whether there were any."""
+        cdef int64_t index
+        cdef int32_t node
+        cdef double least_gain = 0
+        cdef bint is_full, has_fresh = False
+        # Each leaf may get two children.
+        if 2 * self.size + 1 > self.node_at.shape[0]:
+            self.reserve(3 * self.size)
+        self.n_picked = replay(
+            &self.node_at[0], &self.growth_at[0], self.best_first, self.max_splits,
+            <Entry*>&self.heap[0, 0], &self.picked[0],
+        )
+        # Picks below the likely gain are often displaced, so they wait while there are others.
+        for index in range(self.n_picked):
+            node = self.picked[index]
+            if self.node_at[node].left == 0 and self.growth_at[node].gain >= self.likely_gain:
+                least_gain = self.likely_gain
+        for index in range(self.n_picked):
+            node = self.picked[index]
+            if self.node_at[node].left != 0 or self.growth_at[node].gain < least_gain:
+                continue
+            has_fresh = True
+            self.add_children(node)
+            # The last pick's children can never be picked. Depth-wise, nor can any others.
+            is_full = (index + 1 if self.best_first else self.n_picked) == self.max_splits
+            if self.growth_at[node].depth + 1 < self.max_depth and not is_full:
+                self.waiting[self.n_waiting] = node
+                self.n_waiting += 1
+        return has_fresh
+
+    cdef void add_children(self, int32_t parent) noexcept:
+        cdef Growth known = self.growth_at[parent]
+        self.node_at[parent].left = self.size
+        self.add_node(known.depth + 1).total = known.left
+        self.add_node(known.depth + 1).total = minus(known.total, known.left)
+
+    cdef Growth* add_node(self, int32_t depth) noexcept:
+        cdef Growth* added = &self.growth_at[self.size]
+        added.gain, added.depth, added.slot, added.is_applied = 0, depth, NO_SLOT, False
+        self.node_at[self.size].left = 0
+        self.size += 1
+        return added
+
+    def assign_slots(self, const int32_t[::1] parents, const double[:, ::1] sides):
+        """Chooses the children to build. `sides` estimates their rows, where hessians do not.
+
+        Returns them and their slots, and then all the children and the slot to subtract from each.
+        """
+        cdef int64_t index, side, smaller, n_parents = parents.shape[0]
+        cdef bint can_subtract = self.growth_at[parents[0]].slot != NO_SLOT
+        cdef int64_t n_built = 0, n_needed = n_parents if can_subtract else 2 * n_parents
+        cdef Growth* parent
+        cdef Growth* children
+        if n_needed > self.n_free:
+            self.evict(n_needed - self.n_free)
+        plan = np.empty((4, 2 * n_parents), np.int32)
+        cdef int32_t[:, ::1] view = plan
+        for index in range(n_parents):
+            parent = &self.growth_at[parents[index]]
+            children = &self.growth_at[self.node_at[parents[index]].left]
+            if sides is not None and sides[index, 0] + sides[index, 1] > 0:
+                smaller = sides[index, 1] < sides[index, 0]
+            else:
+                smaller = children[1].total.hessian < children[0].total.hessian
+            for side in (smaller, 1 - smaller):
+                view[2, 2 * index + side] = self.node_at[parents[index]].left + side
+                if can_subtract and side != smaller:
+                    children[side].slot, parent.slot = parent.slot, NO_SLOT
+                    view[3, 2 * index + side] = children[smaller].slot
+                else:
+                    self.n_free -= 1
+                    view[0, n_built] = view[2, 2 * index + side]
+                    view[1, n_built] = children[side].slot = self.free_slots[self.n_free]
+                    view[3, 2 * index + side] = NO_SLOT
+                    n_built += 1
+        return plan[0, :n_built], plan[1, :n_built], plan[2], plan[3]
+
+    cdef evict(self, count):
+        """Gives up the histograms that are cheapest to build again."""
+        known = self.growth[:self.size]
+        holders = np.flatnonzero((known["slot"] != <int>NO_SLOT) & (known["is_applied"] == 0))
+        for node in holders[np.argsort(known["n_rows"][holders])[:count]]:
+            self.free_slot(node)
+
+    def set_rows(self, const int32_t[::1] nodes, const int64_t[::1] n_rows):
+        cdef int64_t index
+        for index in range(nodes.shape[0]):
+            self.growth_at[nodes[index]].n_rows = n_rows[index]
+
+    def free_spent(self, const int32_t[::1] searched):
+        """Frees the histograms of nodes whose children will never be searched."""
+        cdef int64_t index
+        cdef const Growth* known
+        for index in range(searched.shape[0]):
+            known = &self.growth_at[searched[index]]
+            if known.gain == 0 or known.depth + 1 >= self.max_depth:
+                self.free_slot(searched[index])
+
+    cdef void free_slot(self, int32_t node) noexcept:
+        self.free_slots[self.n_free] = self.growth_at[node].slot
+        self.n_free += 1
+        self.growth_at[node].slot = NO_SLOT

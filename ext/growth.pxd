@@ -1,0 +1,17 @@
+from gain cimport Sums
+from libc.stdint cimport int32_t, int64_t
+
+
+cdef enum:
+    NO_SLOT = -1
+
+
+# What is known of a node while its tree grows. Mirrors GROWTH in frontier.pyx.
+cdef struct Growth:
+    Sums total
+    Sums left  # of its best split
+    double gain  # 0 while it has no split
+    int64_t n_rows
+    int32_t depth
+    int32_t slot  # where its histogram is kept
+    int64_t is_applied  # whether the shard has divided its rows between its children

@@ -1,0 +1,29 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+class Frontier:
+    nodes: _Array
+    growth: _Array
+    level_sets: _Array
+    size: int
+    def __init__(
+        self,
+        node_type: Any,
+        level_bytes: int,
+        best_first: bool,
+        max_depth: int,
+        max_splits: int,
+        n_slots: int,
+        n_builds: int,
+    ) -> None: ...
+    def restart(self, likely_gain: float, n_rows: int) -> None: ...
+    def picks(self) -> _Array: ...
+    def next_parents(self) -> _Array | None: ...
+    def assign_slots(
+        self, parents: _Array, sides: _Array | None
+    ) -> tuple[_Array, _Array, _Array, _Array]: ...
+    def set_rows(self, nodes: _Array, n_rows: _Array) -> None: ...
+    def free_spent(self, searched: _Array) -> None: ...
