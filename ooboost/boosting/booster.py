@@ -11,7 +11,7 @@ from ooboost.boosting.plan import make_plan, tree_memory
 from ooboost.boosting.watching import Watcher
 from ooboost.growing.cpu import CpuShard
 from ooboost.growing.fixed_point import choose_fixed_point
-from ooboost.growing.grower import Grower
+from ooboost.growing.grower import Grower, TreeTooLargeError
 from ooboost.growing.shard import Shard, Splits
 from ooboost.model.ensemble import Ensemble
 from ooboost.model.tree import Forest, Tree
@@ -46,15 +46,13 @@ class Booster:
             CpuShard(
                 RowState(footprint, resident_bytes, plan.window_bytes, resources),
                 objective,
-                plan.n_builds if footprint.store is store else 0,
+                plan.room.n_builds if footprint.store is store else 0,
                 n_threads,
             )
             for footprint, resident_bytes in zip(footprints, plan.resident_bytes, strict=True)
         ]
         self.shard, self._valid = shards[0], dict(zip(valid, shards[1:], strict=True))
-        self._grower = Grower(
-            self.shard, store.bins, params, plan.n_slots, plan.n_builds, n_threads
-        )
+        self._grower = Grower(self.shard, store.bins, params, plan.room, n_threads)
         watched = self._valid or ({"train": self.shard} if params.metrics else {})
         self._watcher = Watcher(watched, objective, params, n_threads)
 
@@ -73,7 +71,13 @@ class Booster:
                 if model_bytes > self._plan.model_bytes:
                     stopped_by = "memory"
                     break
-                rounds.append(self._boost_round())
+                try:
+                    rounds.append(self._boost_round())
+                except TreeTooLargeError:
+                    if not rounds:
+                        raise
+                    stopped_by = "memory"
+                    break
                 model_bytes += sum(map(tree_memory, rounds[-1]))
                 watcher.end_round()
                 progress.advance(1, note=watcher.describe(len(rounds)))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ooboost._ext.histograms import SCRATCH_BYTES
+from ooboost.growing.grower import Room
 from ooboost.metrics import metric_memory
 from ooboost.model.tree import Tree
 from ooboost.params import Params
@@ -17,7 +18,10 @@ from ooboost.store.row_state import Footprint
 _TREE_COPIES = 3
 _TREE_OVERHEAD = 1024
 _NODE_BYTES = 64
-_DRAFT_NODE_BYTES = 160
+# A node of a growing tree, in arrays that have room to grow, and its share of a page's spans.
+_GROWING_NODE_BYTES = 600
+_SPAN_BYTES = 20
+_LEAST_NODES = 1024
 _LEAST_MODEL_BYTES = 2 * MIB
 _MOST_SLOTS = 4096
 # NumPy's temporaries on one page of labels or margins.
@@ -27,8 +31,7 @@ _WINDOW_PAGES_A_THREAD = 8
 
 @dataclass(frozen=True)
 class Plan:
-    n_slots: int
-    n_builds: int
+    room: Room
     window_bytes: int
     # For the training rows, and then for each validation set.
     resident_bytes: list[int]
@@ -57,11 +60,13 @@ def make_plan(footprints: Sequence[Footprint], params: Params, resources: Resour
     by_depth = 1 << min(params.depth_limit or 62, 62)
     n_leaves = min(store.n_rows, by_depth, params.leaf_limit or by_depth)
     # Leaf-wise growth expands some nodes that it does not keep.
-    n_nodes = min(4 * n_leaves, 4 * _MOST_SLOTS)
+    wanted_nodes = min(8 * n_leaves, 2 * min(by_depth, store.n_rows))
+    least_nodes = min(wanted_nodes, _LEAST_NODES)
     set_bytes = 2 * store.bins.max_level_bytes
     n_pages = sum(each.n_pages for each in footprints)
-    fixed = _fixed_bytes(params, n_threads, len(footprints))
-    fixed += n_nodes * (_DRAFT_NODE_BYTES + 2 * set_bytes + 16 * n_pages)
+    route_bytes = max(BYTE_CODES, int(store.bins.counts.max()))
+    node_bytes = _GROWING_NODE_BYTES + 4 * set_bytes + route_bytes // 2 + _SPAN_BYTES * n_pages
+    fixed = _fixed_bytes(params, n_threads, len(footprints)) + least_nodes * node_bytes
 
     slot_bytes = 16 * len(store.bins.values)
     n_cells = max(segment.layout.n_cells for segment in store.segments)
@@ -77,6 +82,8 @@ def make_plan(footprints: Sequence[Footprint], params: Params, resources: Resour
     resources.require_memory(least, "train on these rows")
     spare = max(0, resources.spare_memory() - least)
 
+    more_nodes = min(wanted_nodes - least_nodes, spare // 3 // node_bytes)
+    spare -= more_nodes * node_bytes
     tree_bytes = _TREE_COPIES * n_leaves * (2 * _NODE_BYTES + set_bytes) + _TREE_OVERHEAD
     for_model = min(spare // 5, params.n_estimators * footprints[0].n_outputs * tree_bytes)
     spare -= for_model
@@ -98,4 +105,5 @@ def make_plan(footprints: Sequence[Footprint], params: Params, resources: Resour
         resident.append(min(spare, footprint.total))
         spare -= resident[-1]
     model_bytes = _LEAST_MODEL_BYTES + for_model + spare
-    return Plan(2 + 2 * more_pairs, 2 + more_pairs, window, resident, model_bytes)
+    room = Room(2 + 2 * more_pairs, 2 + more_pairs, least_nodes + more_nodes)
+    return Plan(room, window, resident, model_bytes)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ooboost._ext.frontier import Frontier
 from ooboost._ext.splits import SplitFinder
+from ooboost.errors import ResourceError
 from ooboost.growing.fixed_point import FixedPoint
 from ooboost.growing.shard import Ids, Shard, Splits
 from ooboost.model.tree import NODE, STATISTICS, Tree, pack_level_starts
@@ -22,6 +25,18 @@ _LIKELY_SHARE = 0.8
 _LEAST_ROWS_TO_PROBE = 100_000
 
 
+class Room(NamedTuple):
+    """What the memory budget allows. The first two are at least 2, and never change a tree."""
+
+    n_slots: int  # histograms held at once
+    n_builds: int  # histograms built in one sweep
+    n_nodes: int
+
+
+class TreeTooLargeError(ResourceError):
+    """A tree needs more nodes than there is room for."""
+
+
 class Grower:
     """Replays the policy over the nodes known so far, and expands in one sweep all that it picks.
 
@@ -30,14 +45,15 @@ class Grower:
     """
 
     def __init__(
-        self, shard: Shard, bins: Bins, params: Params, n_slots: int, n_builds: int, n_threads: int
+        self, shard: Shard, bins: Bins, params: Params, room: Room, n_threads: int
     ) -> None:
         self._shard, self._learning_rate = shard, params.learning_rate
+        self._most_nodes = room.n_nodes
         self._best_first = params.grow_policy == "leafwise"
         self._max_splits = (params.leaf_limit or _UNLIMITED) - 1
-        limits = (params.depth_limit or _UNLIMITED, self._max_splits, n_slots, n_builds)
+        limits = (params.depth_limit or _UNLIMITED, self._max_splits, room.n_slots, room.n_builds)
         self._frontier = Frontier(NODE, bins.max_level_bytes, self._best_first, *limits)
-        self._histograms = np.empty((n_slots, len(bins.values), 2), np.int64)
+        self._histograms = np.empty((room.n_slots, len(bins.values), 2), np.int64)
         self._first_bins = slice(bins.counts[0])
         self._weakest_gains: dict[int, float] = {}
         self._finder = SplitFinder(
@@ -66,6 +82,12 @@ class Grower:
 
     def _splits(self, chosen: Ids) -> Splits:
         frontier = self._frontier
+        # Checked here, because the shard takes memory for every node that it is shown.
+        if frontier.size > self._most_nodes:
+            raise TreeTooLargeError(
+                f"The memory budget has room for trees of {self._most_nodes:,} nodes, and this one "
+                "needs more. Raise memory, or lower max_depth or max_leaves."
+            )
         return Splits(frontier.nodes[: frontier.size], frontier.level_sets.ravel(), chosen)
 
     def _search(self, nodes: Ids, subtracted: Ids) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 import ooboost
 from ooboost.boosting import booster
+from ooboost.growing.grower import Room
 from ooboost.store import ingest, roles, writer
 from tests.tables import OBJECTIVES, make_booster, margins_of, mixed_table, saved_bytes
 
@@ -48,7 +49,7 @@ def test_threads(job, n_threads):
 )
 def test_memory_plans(job, monkeypatch, n_slots, n_builds, resident_bytes):
     make_plan = booster.make_plan
-    tight = {"n_slots": n_slots, "n_builds": n_builds, "resident_bytes": [resident_bytes] * 2}
+    tight = {"room": Room(n_slots, n_builds, 1_000), "resident_bytes": [resident_bytes] * 2}
     monkeypatch.setattr(
         booster, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), window_bytes=1, **tight)
     )

@@ -5,6 +5,7 @@ import pytest
 
 import ooboost
 from ooboost.boosting import booster
+from ooboost.growing.grower import Room
 from tests.tables import OBJECTIVES, mixed_table
 
 
@@ -60,3 +61,12 @@ def test_a_model_that_outgrows_the_budget_stops_with_its_rounds(monkeypatch, cap
     assert f"stopped after {model.n_rounds} rounds" in caplog.text
     whole = ooboost.train(table, "y", n_estimators=model.n_rounds)
     np.testing.assert_array_equal(model.predict(table), whole.predict(table))
+
+
+def test_a_first_tree_that_outgrows_the_budget_is_an_error(monkeypatch):
+    make_plan, room = booster.make_plan, Room(n_slots=4, n_builds=2, n_nodes=50)
+    monkeypatch.setattr(
+        booster, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), room=room)
+    )
+    with pytest.raises(ooboost.ResourceError, match="room for trees of 50 nodes"):
+        ooboost.train(mixed_table(2_000), "y", max_depth=0)
