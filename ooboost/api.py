@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import json
 from typing import Any
 
 from ooboost.boosting.booster import Booster
 from ooboost.boosting.plan import estimate_least_memory
-from ooboost.errors import ParameterError
+from ooboost.boosting.validation import open_validation
+from ooboost.errors import DataError, ParameterError
 from ooboost.files import PathLike
 from ooboost.metrics import choose_metrics
-from ooboost.model.inputs import open_labelled
 from ooboost.model.model import Model, load
 from ooboost.objectives import choose_objective
-from ooboost.params import BINS, COLUMNS, PREPARE_GROUPS, TRAIN_GROUPS, Params, settle
+from ooboost.params import BINS, COLUMNS, PREPARE_GROUPS, READING, TRAIN_GROUPS, Params, settle
 from ooboost.progress import logger, showing_progress
+from ooboost.readers import ReadOptions, open_source
 from ooboost.resources import Resources
 from ooboost.schema import Feature, Schema, Target
 from ooboost.store.folder import create_store, is_store, open_store
@@ -54,11 +55,11 @@ def train(data: Any, target: Any = None, **options: Any) -> Model:
         if is_store(data):
             store = data if isinstance(data, Store) else opened.enter_context(open_store(data))
             _check_store(store, params, {name for name in options if options[name] is not None})
-            tables = _open_valid(store.schema, params)
+            tables = open_validation(store.schema, params, None)
         else:
             table = _open_training_table(data, params)
             # Opened first, so that a mistake in them costs no pass over the training rows.
-            tables = _open_valid(_outline(table, params), params)
+            tables = open_validation(_outline(table, params), params, table)
             store = opened.enter_context(_ingest_for_training(table, params, resources))
         objective = choose_objective(store.schema.target, params.objective, params.positive_label)
         choose_metrics(objective, params.metrics)
@@ -93,39 +94,32 @@ def _outline(table: Table, params: Params) -> Schema:
         Feature(name, kind.value) for name, kind in choose_features(table, params).items()
     )
     target = Target(table.target, table.source.kinds[table.target].value, None)
-    return Schema(features, target, table.weight, params.missing or {})
-
-
-def _open_valid(schema: Schema, params: Params) -> dict[str, Table]:
-    valid = params.valid
-    if valid is None:
-        return {}
-    # A dict with the features among its keys is a table of its own.
-    has_names = isinstance(valid, Mapping) and schema.features[0].name not in valid
-    if has_names and not valid:
-        raise ParameterError("valid is empty.")
-    tables = {}
-    for name, data in valid.items() if has_names else [("valid", valid)]:
-        has_labels = isinstance(data, tuple) and len(data) in (2, 3) and not _is_path(data[0])
-        data, *roles = data if has_labels else [data]
-        tables[str(name)] = open_labelled(data, schema, params, *roles)
-    return tables
-
-
-def _is_path(data: Any) -> bool:
-    return isinstance(data, str) or hasattr(data, "__fspath__")
+    return table.schema(features, target, params)
 
 
 def _check_store(store: Store, params: Params, given: set[str]) -> None:
     """Columns and bins were settled when the store was made, and may only be repeated."""
     if not store.close.alive:
         raise ParameterError("That store has been closed. Open it again with open_store.")
-    settled = {**store.settings, "target": store.schema.target.name, "weight": store.schema.weight}
     for name in given & {*params.of_groups(COLUMNS, BINS), "where"} - {"seed"}:
-        value = getattr(params, name)
-        if not isinstance(value, str | int) or value != settled.get(name):
+        if _as_saved(getattr(params, name)) != _as_saved(store.settings[name]):
             raise ParameterError(
                 f"{name} was settled when the store was prepared. Leave it out, or prepare the "
                 "store again."
             )
     store.check_sources()
+    if store.sources:
+        with contextlib.suppress(DataError):  # A store does not need its files.
+            options = ReadOptions(
+                **{name: store.settings[name] for name in params.of_groups(READING)}
+            )
+            if not store.has_same_files(open_source(store.settings["data"], options).files):
+                logger.warning(
+                    "Files have been added to or removed from %s since the store was prepared. "
+                    "Training uses the rows that it had then.",
+                    ", ".join(store.settings["data"]),
+                )
+
+
+def _as_saved(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=repr)

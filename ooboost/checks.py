@@ -49,7 +49,7 @@ def number(least: float = -math.inf, *, exclusive: bool = False) -> Check:
 
 def one_of(*choices: str) -> Check:
     def settle(value: Any) -> str:
-        return _insist(value in choices, value)
+        return _insist(str(value).lower() in choices, str(value).lower())
 
     return Check("one of " + ", ".join(choices), "|".join(choices), settle)
 
@@ -98,6 +98,6 @@ COLUMN = Check("a column's name, or an array with a value for each row", "NAME",
 FLAG = Check("True or False", "", lambda value: bool(_insist(value in (True, False), value)))
 NAMES = Check("names of columns", "NAMES", lambda value: tuple(map(str, _listed(value))))
 PATH = Check("a path", "PATH", lambda value: os.path.expanduser(os.fspath(value)))
-SENTINELS = Check("values, or a dict of values by column", "[COLUMN=]VALUE", _sentinels)
+SENTINELS = Check("values, or a dict of values by column", "[COLUMN=]VALUES", _sentinels)
 SIZE = Check("a size such as 512MB or 2GB", "SIZE", _size)
 TEXT = Check("text", "TEXT", lambda value: _insist(isinstance(value, str), value))

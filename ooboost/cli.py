@@ -32,7 +32,7 @@ def _split_sentinels(_context: object, _option: object, given: Sequence[str]) ->
     by_column: dict[str, list[str]] = {}
     for each in given:
         column, _, value = each.rpartition("=")
-        by_column.setdefault(column or "*", []).append(value)
+        by_column.setdefault(column or "*", []).extend(next(csv.reader([value])))
     return by_column or None
 
 

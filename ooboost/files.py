@@ -77,11 +77,11 @@ def write_archive(
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def is_archive(path: Path) -> bool:
-    """Goes by the first member's name, so that a damaged archive still counts as ours."""
+def is_archive(path: Path, kind: str) -> bool:
+    """Goes by how the header starts, so that a damaged archive still counts as ours."""
     with writing_to(path), path.open("rb") as file:
-        start = file.read(30 + len(_HEADER))
-    return start.startswith(b"PK") and start.endswith(_HEADER.encode())
+        start = file.read(100)
+    return start.startswith(b"PK") and f'{_HEADER}{{"format": "ooboost {kind}"'.encode() in start
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ _OTHER_SPELLINGS = {
     "max_leaves": "max_leaf_nodes num_leaves",
     "metrics": "eval_metric metric",
     "min_cat_samples": "min_data_per_group",
-    "min_child_weight": "min_sum_hessian_in_leaf",
+    "min_child_weight": "min_child_samples min_data_in_leaf min_sum_hessian_in_leaf",
     "n_estimators": "iterations max_iter num_boost_round num_iterations num_round num_trees",
     "n_threads": "n_jobs nthread num_threads thread_count",
     "objective": "loss loss_function",
@@ -44,6 +44,18 @@ _OTHER_SPELLINGS = {
     "target": "label label_column y",
     "valid": "eval_set evals valid_sets",
     "weight": "sample_weight weight_column",
+}
+_OTHER_VALUES = {
+    "grow_policy=lossguide": "leafwise",
+    "max_depth=-1": "0, for no limit",
+    "metrics=binary_logloss": "logloss",
+    "metrics=mlogloss": "logloss",
+    "metrics=multi_logloss": "logloss",
+    "objective=binary:logistic": "binary",
+    "objective=multi:softmax": "multiclass",
+    "objective=multi:softprob": "multiclass",
+    "objective=reg:squarederror": "squared_error",
+    "objective=regression": "squared_error",
 }
 
 
@@ -135,6 +147,8 @@ class Params:
 
     valid: Any = _param(WATCHING, None, checks.ANYTHING,
         "Data to measure after each round. In Python, a dict names several sets.")
+    valid_where: str | None = _param(WATCHING, None, checks.TEXT,
+        "A SQL condition that picks the validation rows. Unset, where applies to them too.")
     metrics: tuple[str, ...] = _param(WATCHING, (), several_of("rmse", "logloss", "auc", "gini"),
         "What to measure: on the validation data, or else on the training rows. Unset, the loss.")
     early_stopping_rounds: int | None = _param(WATCHING, None, whole(1),
@@ -191,6 +205,7 @@ def settle(given: Mapping[str, Any], groups: Collection[str], job: str) -> Param
         try:
             settled[name] = known[name].settle(value)
         except (ValueError, TypeError, OverflowError):
-            expects = known[name].expects
-            raise ParameterError(f"{name} must be {expects}, not {value!r}.") from None
+            expects, ours = known[name].expects, _OTHER_VALUES.get(f"{name}={value}")
+            advice = f" Did you mean {ours}?" if ours else ""
+            raise ParameterError(f"{name} must be {expects}, not {value!r}.{advice}") from None
     return Params(**settled)

@@ -35,6 +35,8 @@ class Schema:
     target: Target
     weight: str | None
     missing: Mapping[str, list[float | str]]
+    # The columns of the NumPy array that was trained on, which only their position tells apart.
+    array_width: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -42,6 +44,7 @@ class Schema:
             "target": vars(self.target),
             "weight": self.weight,
             "missing": self.missing,
+            "array_width": self.array_width,
         }
 
     @classmethod
@@ -56,6 +59,7 @@ class Schema:
             Target(str(target["name"]), target["kind"], _as_tuple(target["labels"])),
             saved["weight"],
             dict(saved["missing"]),
+            saved["array_width"],
         )
 
 

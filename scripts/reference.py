@@ -11,7 +11,7 @@ _INTRODUCTION = """\
 
 Each parameter is a keyword in Python (`max_depth=8`) and a flag on the command line
 (`--max-depth 8`). There, a list is separated by commas or given as repeated flags, and `missing` is
-`--missing -1` or `--missing age=999`. A name shared with XGBoost means what it means there.
+`--missing -1,-2` or `--missing age=999`. A name shared with XGBoost means what it means there.
 
 `scripts/reference.py` makes this page from `ooboost/params.py`.
 """

@@ -38,12 +38,12 @@ def run(*arguments, exit_code=0):
 
 
 def test_from_a_file_to_scores(folder):
-    options = ["--drop", "x,w", "--drop", "fl*", "--missing", "count=0", "--max-depth", 3]
+    options = ["--drop", "x,w", "--drop", "fl*", "--missing", "count=0,1", "--max-depth", 3]
     logged = run(*TRAIN, *options, "--valid", "rows.csv", "--metrics", "logloss,auc").stderr
     assert "Boosting: 100 rounds" in logged
     assert "valid auc 0." in logged
     assert "\r" not in logged
-    same = {"drop": ["x", "w", "flag"], "missing": {"count": 0}, "max_depth": 3}
+    same = {"drop": ["x", "w", "flag"], "missing": {"count": [0, 1]}, "max_depth": 3}
     model = ooboost.train("rows.csv", "y", valid="rows.csv", metrics=["logloss", "auc"], **same)
     assert (folder / "model.oob").read_bytes() == saved_bytes(model, folder)
 

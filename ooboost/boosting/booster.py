@@ -96,6 +96,12 @@ class Booster:
         kept_params = self._params.of_groups(BINS, ENSEMBLE, TREES)
         kept_params["metrics"] = list(self._params.metrics)
         forest = Forest.join(rounds[: watcher.best_round])
+        if len(forest.nodes) == len(forest):
+            logger.warning(
+                "No tree found a split, so the model is a constant. The rows' hessians add up to "
+                "%.3g, and each child needs min_child_weight=%g of that, and a gain of gamma=%g.",
+                *(forest.statistics["cover"][0], self._params.min_child_weight, self._params.gamma),
+            )
         return Ensemble(
             *(self._schema, self._objective, self._intercept, forest),
             *(kept_params, watcher.history, stopped_by),

@@ -39,7 +39,7 @@ class Ensemble:
 def check_model_output(path: PathLike) -> Path:
     """Only a model or an empty file is replaced, so a slip of the hand cannot destroy data."""
     target = check_output(path)
-    if target.exists() and target.stat().st_size and not is_archive(target):
+    if target.exists() and target.stat().st_size and not is_archive(target, "model"):
         raise ParameterError(f"{path} exists and is not a model, so it will not be replaced.")
     return target
 

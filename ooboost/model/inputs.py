@@ -18,8 +18,12 @@ from ooboost.store.store import Store
 def open_features(data: Any, schema: Schema, params: Params, *roles: Any) -> Table:
     """An absent feature is an error, even one that no tree uses."""
     if is_store(data):
-        data, params = _files_behind(data if isinstance(data, Store) else open_store(data), params)
-    table = open_table(data, params, schema.missing, *roles)
+        store = data if isinstance(data, Store) else open_store(data)
+        table = _open_source_of(store, schema, params, *roles)
+    else:
+        table = open_table(data, params, schema.missing, *roles)
+    if table.array_width is not None:
+        _check_array(table.array_width, schema)
     for feature in schema.features:
         table.source.resolve(feature.name)
     return table
@@ -46,18 +50,32 @@ def open_labelled(
     return table
 
 
-def _files_behind(store: Store, params: Params) -> tuple[list[str], Params]:
-    """Bins cannot be scored exactly by just any model, so the rows are read from their source."""
-    paths = [source.path for source in store.sources]
-    if not paths or not all(map(os.path.exists, paths)):
+def _check_array(width: int, schema: Schema) -> None:
+    first = schema.features[0].name
+    if not (first[:1] == "f" and first[1:].isdigit()):
         raise DataError(
-            f"A store is scored from the local files that it was made from, and those of "
-            f"{store.path} are not there. Pass the data itself."
+            f"The model finds its features by name, such as {first!r}, and an array has no names. "
+            "Pass a data frame or a dict of columns."
         )
+    # Labels that were a column of the training array need not be in this one.
+    n_roles = sum(
+        role not in (None, "(target)", "(weight)") for role in (schema.target.name, schema.weight)
+    )
+    if schema.array_width is not None and not 0 <= schema.array_width - width <= n_roles:
+        raise DataError(f"The array has {width} columns, and training's had {schema.array_width}.")
+
+
+def _open_source_of(store: Store, schema: Schema, params: Params, *roles: Any) -> Table:
+    """Bins cannot be scored exactly by just any model, so the rows are read from their source."""
     store.check_sources()
-    saved = {
-        field.name: store.settings[field.name]
-        for field in fields_of([READING])
-        if getattr(params, field.name) is None
-    }
-    return paths, dataclasses.replace(params, **saved)
+    saved = {field.name: store.settings[field.name] for field in fields_of([READING])}
+    filters = [f"({each})" for each in (saved["where"], params.where) if each]
+    params = dataclasses.replace(params, **{**saved, "where": " AND ".join(filters) or None})
+    if store.sources and all(os.path.exists(each.path) for each in store.sources):
+        table = open_table(store.settings["data"], params, schema.missing, *roles)
+        if store.has_same_files(table.source.files):
+            return table
+    raise DataError(
+        f"A store is scored from the local files that it was made from, and those of {store.path} "
+        "are gone or have had others added. Pass the data itself."
+    )

@@ -148,19 +148,15 @@ class Model:
         request = fit_request(table.source, request, needs, resources)
         allowance = (resources.spare_memory() - needs - reading_memory(table.source, request)) // 2
 
-        with showing_progress(params.verbose), Spool(allowance, resources) as spool:
+        with showing_progress(params.verbose), Spool[Block](allowance, resources) as spool:
             for rows in encoder.rows(table, request, objective, "Scoring"):
                 for part, margins in self._scorer.slices(
                     rows.columns, "margin", resources.n_threads
                 ):
-                    weights = [] if rows.weights is None else [rows.weights[part]]
-                    spool.add([margins.ravel(), objective.encode(rows.labels[part]), *weights])
-
-            def blocks() -> Iterator[Block]:
-                for margins, labels, *weights in spool:
-                    yield Block(margins.reshape(-1, len(labels)), labels, next(iter(weights), None))
-
-            return measure(names, objective, blocks, resources.n_threads)
+                    weights = None if rows.weights is None else rows.weights[part]
+                    block = Block(margins, objective.encode(rows.labels[part]), weights)
+                    spool.add(block, margins.nbytes + 3 * block.labels.nbytes)
+            return measure(names, objective, lambda: spool, resources.n_threads)
 
     @functools.cached_property
     def _scorer(self) -> Scorer:
@@ -178,7 +174,7 @@ class Model:
         request = fit_request(source, Request(encoder.kinds, keep), needs, resources)
         with Progress("Scoring", "rows", source.n_rows) as progress:
             for batch in source.read(request):
-                columns = encoder.columns(batch)
+                columns = encoder.columns(batch.columns)
                 for rows, scores in self._scorer.slices(columns, output, resources.n_threads):
                     yield batch.kept and batch.kept[rows], scores
                 progress.advance(batch.n_rows, batch.progress)

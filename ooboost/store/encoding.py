@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,8 +14,8 @@ from ooboost.objectives import Floats, Objective
 from ooboost.progress import Progress, logger
 from ooboost.readers import Batch, Column, Kind, Levels, Request
 from ooboost.readers.arrays import text_array
-from ooboost.schema import Feature
-from ooboost.store.levels import as_numbers, find_levels
+from ooboost.schema import Feature, Target
+from ooboost.store.levels import find_levels
 from ooboost.store.roles import Table
 
 # Labels times weights must stay well inside float32, which holds the gradients.
@@ -69,7 +69,8 @@ def labelled_batches(table: Table, request: Request, stage: str) -> Iterator[Bat
                 yield batch
         if is_empty:
             weighted = "" if table.weight is None else " with a weight above 0"
-            raise DataError(f"{table.source.name} gave no rows{weighted}.")
+            filtered = "" if table.where is None else f" where {table.where}"
+            raise DataError(f"{table.source.name} gave no rows{weighted}{filtered}.")
 
 
 def _is_missing(column: Column) -> NDArray[np.bool_]:
@@ -119,8 +120,12 @@ def _drop_weightless(batch: Batch, weight: str) -> Batch:
     )
 
 
-def weights_of(batch: Batch, table: Table) -> Floats | None:
-    return None if table.weight is None else numbers(batch.columns[table.weight]).astype(float)
+def _stored_labels(column: Column, target: Target) -> Floats:
+    """As a store holds them. A text label that the target does not have is -1."""
+    if isinstance(column, Levels):
+        texts = text_array(map(str, target.labels or ()))
+        return find_levels(column.values, texts)[column.codes].astype(float)
+    return column.astype(float)
 
 
 class Encoder:
@@ -136,9 +141,17 @@ class Encoder:
         self._unseen = dict.fromkeys(self._levels, 0)
         self._n_rows = 0
 
-    def columns(self, batch: Batch) -> list[NDArray[Any]]:
-        self._n_rows += batch.n_rows
-        return [self._encode(name, batch.columns[name]) for name in self.kinds]
+    def columns(self, raw: Mapping[str, Column]) -> list[NDArray[Any]]:
+        columns = [self._encode(name, raw[name]) for name in self.kinds]
+        self._n_rows += len(columns[0])
+        return columns
+
+    def labelled(
+        self, raw: Mapping[str, Column], origin: str, table: Table, target: Target
+    ) -> Rows:
+        assert table.target is not None
+        weights = None if table.weight is None else numbers(raw[table.weight]).astype(float)
+        return Rows(self.columns(raw), _stored_labels(raw[table.target], target), weights, origin)
 
     def _encode(self, name: str, column: Column) -> NDArray[Any]:
         if not isinstance(column, Levels):
@@ -147,7 +160,7 @@ class Encoder:
         is_unseen = np.r_[positions[:-1] < 0, False]
         if is_unseen.any():
             self._unseen[name] += int(np.count_nonzero(is_unseen[column.codes]))
-        return as_numbers(positions)[column.codes]
+        return np.where(positions < 0, np.nan, positions).astype(np.float32)[column.codes]
 
     def report_unseen(self) -> None:
         for name, count in self._unseen.items():
@@ -164,16 +177,14 @@ class Encoder:
         """Labels come as a store holds them. One that is not a class of the model is an error."""
         assert table.target is not None
         classes = objective.classes
-        texts = text_array([str(each) for each in classes])
         shown = ", ".join(map(repr, classes[:10])) + ", ..." * (len(classes) > 10)
+        stored = np.arange(len(classes)) if objective.target.kind == "text" else np.array(classes)
         for batch in labelled_batches(table, request, stage):
-            target = batch.columns[table.target]
-            if isinstance(target, Levels):
-                labels = find_levels(target.values, texts)[target.codes].astype(float)
-                is_new = labels < 0
-            else:
-                labels = target.astype(float)
-                is_new = ~np.isin(labels, classes) if classes else np.zeros(0, bool)
-            _refuse_any(is_new, batch, table.target, f"a class seen in training ({shown})")
-            yield Rows(self.columns(batch), labels, weights_of(batch, table), batch.origin)
+            rows = self.labelled(batch.columns, batch.origin, table, objective.target)
+            if classes and (is_new := ~np.isin(rows.labels, stored)).any():
+                # A class that was a float32 in training is only near its decimal spelling.
+                rows.labels[is_new] = rows.labels[is_new].astype(np.float32)
+                is_new = ~np.isin(rows.labels, stored)
+                _refuse_any(is_new, batch, table.target, f"a class seen in training ({shown})")
+            yield rows
         self.report_unseen()

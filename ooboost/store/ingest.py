@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, NamedTuple
 
 from ooboost.errors import DataError
 from ooboost.objectives import Objective
-from ooboost.params import BINS, READING, Params
+from ooboost.params import BINS, COLUMNS, READING, Params
 from ooboost.progress import Progress
-from ooboost.readers import Kind, Request
+from ooboost.readers import Column, Kind, Levels
 from ooboost.readers.runtime import release_memory
 from ooboost.resources import Resources, require_disk, writing_to
 from ooboost.store.bins import Bins
 from ooboost.store.encoding import Encoder, Rows, labelled_batches, request_rows
 from ooboost.store.layout import MAX_PAGE_BYTES, MAX_PAGE_ROWS, Layout, pack_layout
 from ooboost.store.roles import Table, choose_features, fit_request, reading_memory
-from ooboost.store.sources import Fingerprint
+from ooboost.store.sources import Fingerprint, locations
 from ooboost.store.spool import Spool
 from ooboost.store.store import Store, close_all
 from ooboost.store.survey import Survey, survey_memory
 from ooboost.store.writer import PageWriter
+
+# A batch's columns, and the file that they came from.
+_Raw = tuple[Mapping[str, Column], str]
 
 
 class Destination(NamedTuple):
@@ -56,25 +59,31 @@ def ingest(
     fingerprints = [each for each in taken if each is not None]
 
     survey = Survey(table, request.columns, params, resources.n_threads)
-    # Half, because a batch's arrays can keep more of the reader's buffers alive than their own.
-    allowance = (resources.spare_memory() - own_memory - reading_memory(source, request)) // 2
+    # Half for batches, whose arrays can keep more of the reader's buffers alive than their own.
+    allowance = room = (
+        resources.spare_memory() - own_memory - reading_memory(source, request)
+    ) // 2
     if source.cheap_to_reread and (source.n_rows or 0) * len(features) > allowance:
         allowance = 0
-    with Spool(allowance, resources, may_spill=not source.cheap_to_reread) as spool:
-        origins = []
+    with Spool[_Raw](allowance, resources, may_spill=not source.cheap_to_reread) as spool:
         for batch in labelled_batches(table, request, "Reading"):
-            spool.add(survey.add(batch))
-            origins.append(batch.origin)
+            survey.add(batch)
+            survey.check_level_memory(room, resources)
+            spool.add((batch.columns, batch.origin), sum(map(_held_bytes, batch.columns.values())))
         schema, bins, layout = survey.finish()
         row_bytes = layout.row_bytes + 8 * (1 + (table.weight is not None))
         require_disk(destination.folder, survey.n_rows * row_bytes)
-        rows = (
-            _replay(spool, origins, survey) if spool.is_whole else _reread(table, request, survey)
-        )
+        if spool.is_whole:
+            batches = _with_progress(spool, survey.n_rows)
+        else:
+            batches = ((b.columns, b.origin) for b in labelled_batches(table, request, "Binning"))
+        encoder = Encoder(schema.features)
+        rows = (encoder.labelled(*each, table, schema.target) for each in batches)
         writer = _write(rows, bins, layout, survey.n_rows, destination, resources)
     release_memory()
 
-    settings = params.of_groups(READING, BINS)
+    settings = params.of_groups(COLUMNS, READING, BINS)
+    settings |= {"target": table.target, "weight": table.weight, "data": locations(table.data)}
     store = Store(schema, bins, writer.segments, writer.files, settings, fingerprints)
     store.check_sources()
     if store.n_rows != survey.n_rows:
@@ -103,16 +112,19 @@ def _page_memory(row_bytes: int, n_rows: int | None) -> int:
     return int(min(most, row_bytes * min(MAX_PAGE_ROWS, n_rows or math.inf)))
 
 
-def _replay(spool: Spool, origins: list[str], survey: Survey) -> Iterator[Rows]:
-    with Progress("Binning", "rows", survey.n_rows) as progress:
-        for arrays, origin in zip(spool, origins, strict=True):
-            yield survey.rows(arrays, origin)
-            progress.advance(len(arrays[0]))
+def _held_bytes(column: Column) -> int:
+    size = (
+        column.codes.nbytes + column.values.nbytes if isinstance(column, Levels) else column.nbytes
+    )
+    return size + 256
 
 
-def _reread(table: Table, request: Request, survey: Survey) -> Iterator[Rows]:
-    for batch in labelled_batches(table, request, "Binning"):
-        yield survey.rows(survey.arrays_again(batch), batch.origin)
+def _with_progress(batches: Iterable[_Raw], n_rows: int) -> Iterator[_Raw]:
+    with Progress("Binning", "rows", n_rows) as progress:
+        for columns, origin in batches:
+            yield columns, origin
+            first = next(iter(columns.values()))
+            progress.advance(len(first.codes if isinstance(first, Levels) else first))
 
 
 def _write(

@@ -8,10 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ooboost.errors import DataError, ParameterError
 from ooboost.params import READING, Params
 from ooboost.readers import Kind, ReadOptions, Request, Source, open_source
 from ooboost.resources import MIB, Resources
+from ooboost.schema import Feature, Schema, Target
 
 _BATCH_SIZES = (16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, MIB)
 
@@ -20,9 +23,18 @@ _BATCH_SIZES = (16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, MIB)
 class Table:
     """A source, and its own spellings of the target's and the weight's names."""
 
+    data: Any
     source: Source
-    target: str | None = None
-    weight: str | None = None
+    where: str | None
+    target: str | None
+    weight: str | None
+
+    @property
+    def array_width(self) -> int | None:
+        return self.data.shape[-1] if isinstance(self.data, np.ndarray) else None
+
+    def schema(self, features: Sequence[Feature], target: Target, params: Params) -> Schema:
+        return Schema(tuple(features), target, self.weight, params.missing or {}, self.array_width)
 
 
 def open_table(
@@ -42,7 +54,8 @@ def open_table(
         missing_exempt=[name for name in names if name is not None],
     )
     source = open_source(data, options, attached)
-    return Table(source, *(name and source.resolve(name) for name in names))
+    target, weight = (name and source.resolve(name) for name in names)
+    return Table(data, source, params.where, target, weight)
 
 
 def choose_features(table: Table, params: Params) -> dict[str, Kind]:
@@ -53,9 +66,8 @@ def choose_features(table: Table, params: Params) -> dict[str, Kind]:
     for name in params.missing or ():
         if name != "*":
             source.resolve(name)
-    # A series that was taken from the table must not also be learned from.
     taken = {table.target, table.weight}
-    taken |= {getattr(role, "name", None) for role in (params.target, params.weight)}
+    taken |= {_own_column(table.data, role) for role in (params.target, params.weight)}
     if params.features is None:
         names = [name for name in source.kinds if name not in source.optional]
     else:
@@ -70,6 +82,17 @@ def choose_features(table: Table, params: Params) -> dict[str, Kind]:
     if not kinds:
         raise DataError(f"{source.name} has no column left to learn from.")
     return kinds
+
+
+def _own_column(data: Any, role: Any) -> str | None:
+    """The column that a series is, as in `train(frame, frame["y"])`, which is then no feature.
+
+    Its name alone proves nothing, since `1 / frame["x"]` is still called x.
+    """
+    name = getattr(role, "name", None)
+    if name is None or name not in getattr(data, "column_names", getattr(data, "columns", ())):
+        return None
+    return str(name) if np.array_equal(role, data[name]) else None
 
 
 def _match(patterns: Sequence[str], source: Source) -> list[str]:

@@ -4,13 +4,25 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import xxhash
 
 from ooboost.errors import DataError
 
 _READ_BYTES = 1 << 20
+
+
+def is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def locations(data: Any) -> list[str]:
+    """The local paths, folders and globs that `data` names, in a form that works from anywhere."""
+    paths = data if isinstance(data, list | tuple) else [data]
+    if not all(is_path(each) and "://" not in str(each) and each != "-" for each in paths):
+        return []
+    return [os.path.abspath(os.path.expanduser(each)) for each in paths]
 
 
 def checksum(file: IO[bytes]) -> str:

@@ -64,7 +64,7 @@ class Store(contextlib.AbstractContextManager["Store"]):
         sources: Sequence[Fingerprint] = (),
     ) -> None:
         self.schema, self.bins, self.segments, self.files = schema, bins, segments, files
-        # The parameters that it was read and binned with.
+        # The parameters that it was made with, and under "data" the paths that it was made from.
         self.settings = settings
         self.sources = sources
         self.path: Path | None = None
@@ -94,6 +94,9 @@ class Store(contextlib.AbstractContextManager["Store"]):
                     f"{source.path} has changed since it was binned. Run the job again on the "
                     "files, or prepare the store again."
                 )
+
+    def has_same_files(self, listed: Sequence[str]) -> bool:
+        return sorted(map(os.path.abspath, listed)) == sorted(each.path for each in self.sources)
 
     def __exit__(self, *_: object) -> None:
         self.close()

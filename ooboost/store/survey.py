@@ -5,29 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ooboost._ext.survey import DistinctValues
-from ooboost.errors import DataError
+from ooboost.errors import DataError, ResourceError
 from ooboost.objectives import Floats
 from ooboost.params import Params
 from ooboost.progress import logger
 from ooboost.readers import Batch, Kind
+from ooboost.resources import MIB, Resources
 from ooboost.schema import MAX_CLASSES, Feature, Label, Schema, Target
 from ooboost.store.bins import Bins, choose_cuts
-from ooboost.store.encoding import Rows, levels, numbers
+from ooboost.store.encoding import levels, numbers
 from ooboost.store.layout import Layout, pack_layout
 from ooboost.store.levels import COLLECTOR_MEMORY, LevelCollector
 from ooboost.store.roles import Table
 from ooboost.store.sample import RowSample, sample_memory
-from ooboost.store.spool import Arrays
 
 
 class Survey:
-    """Call `add` with every batch, then `finish`, and then `rows` with what `add` returned.
-
-    The arrays are the features, the target and any weights, with text as provisional codes.
-    """
+    """Call `add` with every batch, and then `finish`."""
 
     def __init__(
         self, table: Table, kinds: Mapping[str, Kind], params: Params, n_threads: int
@@ -39,41 +35,38 @@ class Survey:
         self._features = [name for name in kinds if name not in (table.target, table.weight)]
         self._numeric = [name for name in self._features if kinds[name] is not Kind.TEXT]
         self._collectors = {name: LevelCollector() for name in kinds if kinds[name] is Kind.TEXT}
-        self._final_codes: dict[str, NDArray[np.float32]] = {}
         self._distinct = DistinctValues(len(self._numeric), params.max_bins + 1)
         self._labels = DistinctValues(1, MAX_CLASSES + 1)
         least_rows = 0 if table.weight is not None else table.source.n_rows or 0
         self._sample = RowSample(len(self._numeric), params.max_bins, params.seed, least_rows)
         self.n_rows = 0
 
-    def add(self, batch: Batch) -> Arrays:
-        arrays = {
-            name: self._collectors[name].add(levels(batch.columns[name]))
-            if name in self._collectors
-            else numbers(batch.columns[name])
-            for name in self._kinds
-        }
-        numeric = [arrays[name] for name in self._numeric]
+    def add(self, batch: Batch) -> None:
+        numeric = [numbers(batch.columns[name]) for name in self._numeric]
         self._distinct.add(numeric, batch.n_rows, self._n_threads)
         self._sample.add(numeric, batch.n_rows)
-        self._labels.add([arrays[self._target]], batch.n_rows, 1)
-        collector = self._collectors.get(self._target)
-        if collector is not None and (collector.is_full or len(collector) > MAX_CLASSES):
+        for name, collector in self._collectors.items():
+            collector.add(levels(batch.columns[name]))
+        classes = self._collectors.get(self._target)
+        if classes is None:
+            self._labels.add([numbers(batch.columns[self._target])], batch.n_rows, 1)
+        elif classes.has_overflowed or len(classes) > MAX_CLASSES:
             raise DataError(
                 f"The target {self._target!r} has more than {MAX_CLASSES} distinct text labels, "
                 "which is too many classes."
             )
         self.n_rows += batch.n_rows
-        return list(arrays.values())
 
-    def arrays_again(self, batch: Batch) -> Arrays:
-        """What `add` returned for the same rows."""
-        return [
-            self._collectors[name].codes_of(levels(batch.columns[name]))
-            if name in self._collectors
-            else numbers(batch.columns[name])
-            for name in self._kinds
-        ]
+    def check_level_memory(self, room: int, resources: Resources) -> None:
+        """Refuses text columns that have taken `room` more than `survey_memory` allowed them."""
+        sizes = {name: collector.memory for name, collector in self._collectors.items()}
+        if sum(sizes.values()) > COLLECTOR_MEMORY + room:
+            large = [name for name in sizes if sizes[name] * 4 > max(sizes.values())]
+            enough = resources.memory + 2 * len(large) * COLLECTOR_MEMORY
+            raise ResourceError(
+                f"The levels of {', '.join(map(repr, large))} do not fit the memory budget. Drop "
+                f"any that are ids or free text, or set memory to {enough // MIB}MB."
+            )
 
     def finish(self) -> tuple[Schema, Bins, Layout]:
         features, has_missing = [], []
@@ -91,8 +84,9 @@ class Survey:
                 has_missing.append(self._distinct.has_missing(numeric_index[name]))
         del self._sample
         target = Target(self._target, self._kinds[self._target].value, self._finish_labels())
-        schema = Schema(tuple(features), target, self._table.weight, self._params.missing or {})
+        schema = self._table.schema(features, target, self._params)
         bins = Bins(features, cuts)
+        self._collectors.clear()
         return schema, bins, pack_layout(bins, has_missing)
 
     def _cuts(self, index: int) -> Floats:
@@ -103,15 +97,20 @@ class Survey:
 
     def _finish_levels(self, name: str) -> tuple[tuple[str, ...], float]:
         collector = self._collectors[name]
-        found, self._final_codes[name], share = collector.finish(keep_rare=name == self._target)
-        if collector.is_full or (len(found) < len(collector) and share < 0.5):
+        found, share = collector.finish(keep_rare=name == self._target)
+        if collector.has_overflowed or (len(found) < len(collector) and share < 0.5):
             logger.warning(
                 "Column %r has %s%s levels, and may be an id to drop. Its %s common levels cover "
                 "%.0f%% of the rows, and the rest count as missing.",
-                *(name, "over " * collector.is_full, f"{len(collector):,}", f"{len(found):,}"),
+                *(
+                    name,
+                    "over " * collector.has_overflowed,
+                    f"{len(collector):,}",
+                    f"{len(found):,}",
+                ),
                 100 * share,
             )
-        return tuple(found), share
+        return found, share
 
     def _finish_labels(self) -> tuple[Label, ...] | None:
         if self._target in self._collectors:
@@ -124,19 +123,11 @@ class Survey:
         is_whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**63
         return tuple(map(int if is_whole else float, values))
 
-    def rows(self, arrays: Arrays, origin: str) -> Rows:
-        final = [
-            self._final_codes[name][array] if name in self._final_codes else array
-            for name, array in zip(self._kinds, arrays, strict=True)
-        ]
-        labels, *weights = (array.astype(float) for array in final[len(self._features) :])
-        return Rows(final[: len(self._features)], labels, weights[0] if weights else None, origin)
-
 
 def survey_memory(kinds: Mapping[str, Kind], max_bins: int, n_rows: int | None) -> int:
     n_text = sum(kind is Kind.TEXT for kind in kinds.values())
     n_numeric = len(kinds) - n_text
     # Room for one id-like column. Most text columns have few levels, and take next to nothing.
-    text = min(COLLECTOR_MEMORY, 256 * (n_rows or COLLECTOR_MEMORY)) * bool(n_text)
+    text = COLLECTOR_MEMORY * bool(n_text)
     tables = n_numeric * 8 * 2 ** (8 * max_bins + 7).bit_length()
     return sample_memory(n_numeric, max_bins, n_rows) + tables + text + (n_text << 16)

@@ -10,7 +10,8 @@ import pytest
 import ooboost
 from ooboost.boosting import booster
 from ooboost.growing.grower import Room
-from ooboost.store import ingest, roles, writer
+from ooboost.store import roles, writer
+from ooboost.store.spool import Spool
 from tests.tables import OBJECTIVES, make_booster, margins_of, mixed_table, saved_bytes
 
 N_ROWS = 200_000
@@ -69,9 +70,9 @@ def test_file_boundaries(job, tmp_path, monkeypatch):
 @pytest.mark.parametrize("is_one_shot", [False, True])
 def test_small_batches_that_are_spooled_or_read_again(job, monkeypatch, allowance, is_one_shot):
     table, _, gives_the_model = job
-    spool = ingest.Spool
+    start = Spool.__init__
     monkeypatch.setattr(roles, "_BATCH_SIZES", (100_000,))
-    monkeypatch.setattr(ingest, "Spool", lambda _, *a, **k: spool(allowance, *a, **k))
+    monkeypatch.setattr(Spool, "__init__", lambda self, _, *a, **k: start(self, allowance, *a, **k))
     assert gives_the_model(iter(table.to_batches(30_000)) if is_one_shot else table)
 
 

@@ -1,6 +1,7 @@
 import dataclasses
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import ooboost
@@ -70,3 +71,27 @@ def test_a_first_tree_that_outgrows_the_budget_is_an_error(monkeypatch):
     )
     with pytest.raises(ooboost.ResourceError, match="room for trees of 50 nodes"):
         ooboost.train(mixed_table(2_000), "y", max_depth=0)
+
+
+def test_validation_rows_have_their_own_filter(tmp_path):
+    path, options = tmp_path / "rows.parquet", {"where": "x < 0", "n_estimators": 2}
+    pq.write_table(mixed_table(1_000), path)
+    with pytest.raises(ooboost.ParameterError, match="valid_where"):
+        ooboost.train(path, "y", valid=path, **options)
+    store = ooboost.prepare(path, tmp_path / "store", "y", where="x >= 0")
+    for valid in ({"valid": path, "valid_where": "x >= 0"}, {"valid": store}):
+        model = ooboost.train(path, "y", **valid, **options)
+        expected = model.evaluate(path, where="x >= 0")["logloss"]
+        assert model.history["valid"]["logloss"][-1] == expected
+
+
+def test_a_list_of_tables_is_several_sets():
+    table = mixed_table(300)
+    frame = table.drop_columns("y").to_pandas()
+    model = ooboost.train(table, "y", valid=[table, (frame, table["y"])], n_estimators=2)
+    assert model.history["valid_0"] == model.history["valid_1"]
+
+
+def test_a_model_without_splits_is_pointed_out(caplog):
+    ooboost.train({"x": np.arange(100)}, np.arange(100), weight=np.full(100, 0.01))
+    assert "add up to 1, and each child needs min_child_weight=1" in caplog.text

@@ -124,6 +124,23 @@ def test_the_model_keeps_its_missing_values_but_not_for_the_target():
     assert model.predict({"x": [-1]}) == model.predict({"x": [np.nan]})
 
 
-def test_a_series_from_the_table_is_not_learned_from():
-    frame = mixed_table(100).to_pandas()
-    assert "y" not in ooboost.train(frame, frame["y"], n_estimators=1).feature_names
+@pytest.mark.parametrize("to_frame", [pa.Table.to_pandas, polars.from_arrow])
+def test_a_series_hides_its_column_only_if_it_is_that_column(to_frame):
+    frame = to_frame(mixed_table(100))
+    names = ooboost.train(frame, frame["y"], weight=frame["w"] * 2, n_estimators=1).feature_names
+    assert "y" not in names
+    assert "w" in names
+
+
+def test_an_array_must_match_the_training_one(trained):
+    matrix = np.random.default_rng(0).normal(size=(50, 3))
+    with pytest.raises(ooboost.DataError, match="has 3 columns, and training's had 2"):
+        ooboost.train(matrix[:, :2], matrix[:, 2]).predict(matrix)
+    assert len(ooboost.train(matrix, "f2").predict(matrix[:, :2])) == 50
+    with pytest.raises(ooboost.DataError, match="an array has no names"):
+        trained[1].predict(matrix)
+
+
+def test_float32_classes_match_their_decimal_spelling():
+    model = ooboost.train({"x": [1, 2], "y": np.float32([0, 0.1])}, "y")
+    assert model.evaluate({"x": [1, 2], "y": [0, 0.1]}) == {"logloss": pytest.approx(np.log(2))}

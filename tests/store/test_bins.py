@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ooboost
+from ooboost.readers import Levels
 from ooboost.store import levels
 from ooboost.store.bins import thresholds_between
 from ooboost.store.sample import RowSample
@@ -123,10 +124,30 @@ def test_levels_match_by_value_and_unseen_ones_are_missing(caplog):
     assert "'level': 25% of rows" in caplog.text
 
 
-def test_an_id_column_is_bounded_and_pointed_out(monkeypatch, caplog):
+@pytest.mark.parametrize("batch_rows", [70, 999, 9_000])
+def test_common_levels_survive_any_number_of_ids_before_them(monkeypatch, caplog, batch_rows):
     monkeypatch.setattr(levels, "MAX_LEVELS", 1_000)
-    ids = np.where(np.arange(5_000) % 5, np.arange(5_000).astype(str), "common")
-    model = fit_exactly({"id": ids}, ids == "common")
+    monkeypatch.setattr(levels, "_EPOCH_ROWS", 512)
+    rows = np.arange(9_000)
+    ids = np.where((rows < 5_000) | (rows % 5 > 0), rows.astype(str), "common")
+    table = pa.table({"id": ids, "y": ids == "common"})
+    model = ooboost.train(iter(table.to_batches(batch_rows)), "y", learning_rate=1)
     assert model.ensemble.schema.features[0].levels == ("common",)
     assert "'id' has over 1,000 levels" in caplog.text
-    assert model.predict({"id": ["common", "17"]}) == pytest.approx([1, 0], abs=1e-6)
+    assert model.predict({"id": ["common", "17"]}) == pytest.approx([1, 0], abs=0.01)
+
+
+@given(seed=st.integers(0, 99), batch_rows=st.integers(1, 400))
+def test_the_levels_kept_do_not_depend_on_batches(monkeypatch, seed, batch_rows):
+    monkeypatch.setattr(levels, "MAX_LEVELS", 20)
+    monkeypatch.setattr(levels, "_EPOCH_ROWS", 32)
+    texts = pa.array(np.random.default_rng(seed).zipf(1.2, 400).astype(str))
+
+    def collected(size):
+        collector = levels.LevelCollector()
+        for start in range(0, 400, size):
+            part = texts[start : start + size].dictionary_encode()
+            collector.add(Levels(part.indices.to_numpy(), part.dictionary))
+        return collector.finish(keep_rare=True)
+
+    assert collected(batch_rows) == collected(400)

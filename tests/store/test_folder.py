@@ -97,3 +97,27 @@ def test_offsets_go_past_32_bits(store):
     *_, (offset, first_row, n_rows) = segment.pages()
     assert (first_row, n_rows) == (2**32, 5)
     assert offset + layout.page_bytes(5) == segment.codes_bytes > 2**32 * layout.row_bytes
+
+
+def test_a_partitioned_source_is_read_again_as_it_was_and_new_files_are_noticed(tmp_path, caplog):
+    def write_year(year):
+        (tmp_path / "hive" / f"year={year}").mkdir(parents=True)
+        pq.write_table(mixed_table(100 * year), tmp_path / "hive" / f"year={year}" / "0.parquet")
+
+    write_year(1)
+    write_year(2)
+    options = {"target": "y", "where": "year = 2", "drop": ["x"]}
+    store = ooboost.prepare(tmp_path / "hive", tmp_path / "store", **options)
+    model = ooboost.train(tmp_path / "store", n_estimators=1, **options)
+    assert len(model.predict(store)) == 200
+    assert "Files have been added" not in caplog.text
+    write_year(3)
+    ooboost.train(store, n_estimators=1)
+    assert "Files have been added" in caplog.text
+    with pytest.raises(ooboost.DataError, match="had others added"):
+        model.predict(store)
+
+
+def test_a_model_does_not_replace_a_manifest(store):
+    with pytest.raises(ooboost.ParameterError, match="is not a model"):
+        ooboost.train(store, n_estimators=1).save(store / "ooboost.manifest")
