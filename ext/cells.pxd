@@ -5,7 +5,7 @@
 from cpu cimport Pair, add_pair, dispatched, inlined, load_pair, outlined, prefetch, prefetch_far
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from pages cimport AHEAD, BYTE_CODES, Placement
-from rules cimport round_gradient, round_hessian
+from rules cimport nearest_integer, round_hessian
 
 
 cdef enum:
@@ -58,11 +58,11 @@ cdef inline dispatched gather(
         if fixed.shift:
             for row in range(size):
                 out[start + row] = <int64_t>(
-                    <uint64_t>round_gradient(source[2 * row] * fixed.gradient_scale) << fixed.shift
+                    <uint64_t>nearest_integer(source[2 * row] * fixed.gradient_scale) << fixed.shift
                 ) + round_hessian(source[2 * row + 1] * fixed.hessian_scale)
         else:
             for row in range(size):
-                out[2 * (start + row)] = round_gradient(source[2 * row] * fixed.gradient_scale)
+                out[2 * (start + row)] = nearest_integer(source[2 * row] * fixed.gradient_scale)
                 out[2 * (start + row) + 1] = round_hessian(
                     source[2 * row + 1] * fixed.hessian_scale
                 )

@@ -1,6 +1,6 @@
 """Histograms of scores by class, which stand in for sorting them."""
 from libc.stdint cimport int64_t
-from rules cimport round_gradient
+from rules cimport nearest_integer
 
 
 # Mirrors BUCKET in ooboost/auc.py.
@@ -33,7 +33,7 @@ def fill_buckets(
             part = <int64_t>((score - lows[first]) / (highs[first] - lows[first]) * n_parts)
             bucket = &buckets[first, min(n_parts - 1, part)]
             if weighted:
-                weight = round_gradient(weights[row] * weight_scale)
+                weight = nearest_integer(weights[row] * weight_scale)
             (&bucket.negative)[labels[row] != 0] += weight
             bucket.lowest = min(bucket.lowest, score)
             bucket.highest = max(bucket.highest, score)

@@ -2,6 +2,10 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 
+cdef extern from * nogil:
+    bint likely(bint condition)  # Cython defines this hint in every module.
+
+
 # Mirrors NODE in ooboost/model/tree.py.
 cdef struct Node:
     double threshold
@@ -18,7 +22,7 @@ cdef inline bint goes_left(
     """`value` is a number or a level's code, and NaN is missing."""
     cdef int64_t level
     cdef const uint8_t* byte
-    if node.level_bytes == 0:
+    if likely(node.level_bytes == 0):
         return (value < node.threshold) | ((value != value) & node.missing_left)
     if not (0 <= value < 8.0 * node.level_bytes):
         return node.missing_left

@@ -6,8 +6,10 @@ cdef extern from "rules.h" nogil:
         double gradient
         double hessian
 
+    const double ROUNDER "OOB_ROUNDER"
+
     int64_t bits_of "oob_bits"(double value)
-    int64_t round_gradient "oob_round"(double value)
+    int64_t nearest_integer "oob_round"(double value)
     int64_t round_hessian "oob_round_hessian"(double value)
     double exp "oob_exp"(double x)
     double log "oob_log"(double x)

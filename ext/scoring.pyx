@@ -3,12 +3,14 @@ import numpy as np
 
 from columns cimport describe, load_block
 from cython.parallel cimport prange, threadid
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from routing cimport Node, goes_left
 
 
 cdef enum:
     BLOCK = 256  # rows that meet a tree together, while it is in cache
+    LANES = 8  # rows walking at once, so that their loads overlap
     STRIDE = BLOCK + 8  # between features, so that they do not share cache sets
 
 BLOCK_BYTES_A_FEATURE = 8 * STRIDE
@@ -17,11 +19,13 @@ BLOCK_BYTES_A_FEATURE = 8 * STRIDE
 cdef class Scorer:
     """Trees lie end to end, and their nodes' features index the columns given to `score`.
 
-    Every index must have been checked, and each child must come after its parent.
+    Every index must have been checked, and each child must come after its parent. `nodes` is
+    taken over and changed.
     """
 
     cdef:
-        const Node[::1] nodes
+        Node[::1] nodes
+        int32_t[::1] depths
         const uint8_t[::1] level_sets
         const double[:, ::1] values
         const int64_t[::1] starts
@@ -32,6 +36,20 @@ cdef class Scorer:
         self.nodes, self.values = nodes, values
         self.level_sets = level_sets if len(level_sets) else np.zeros(1, np.uint8)
         self.starts, self.outputs, self.weights = starts, outputs, weights
+        self.depths = np.zeros(len(starts), np.int32)
+        cdef int32_t[::1] depth_of = np.zeros(len(nodes), np.int32)
+        cdef int64_t tree, index, left, stop = len(nodes)
+        for tree in reversed(range(len(starts))):
+            for index in range(self.starts[tree], stop):
+                left = self.starts[tree] + self.nodes[index].left
+                if self.nodes[index].left:
+                    depth_of[left] = max(depth_of[left], depth_of[index] + 1)
+                    depth_of[left + 1] = max(depth_of[left + 1], depth_of[index] + 1)
+                else:
+                    # Everything goes right at a leaf, and that is the leaf again.
+                    self.nodes[index] = Node(-INFINITY, 0, index - self.starts[tree] - 1, 0, 0, 0)
+                    self.depths[tree] = max(self.depths[tree], depth_of[index])
+            stop = self.starts[tree]
 
     def score(
         self, list columns, int64_t n_rows, double[:, :] margins, int32_t[:, :] leaves,
@@ -41,7 +59,7 @@ cdef class Scorer:
         cdef const uint64_t[:, ::1] described = describe(columns, n_rows)
         cdef int64_t block, n_blocks = (n_rows + BLOCK - 1) // BLOCK
         n_threads = max(1, min(n_threads, n_blocks))
-        cdef double[:, ::1] scratch = np.empty((n_threads, len(columns) * STRIDE))
+        cdef double[:, ::1] scratch = np.zeros((n_threads, len(columns) * STRIDE))
         for block in prange(n_blocks, nogil=True, schedule="dynamic", num_threads=n_threads):
             self.score_block(
                 described, block * BLOCK, min(BLOCK, n_rows - block * BLOCK),
@@ -59,7 +77,7 @@ cdef class Scorer:
             load_block(&columns[column, 0], start, size, block + column * STRIDE)
         for tree in range(self.outputs.shape[0]):
             first, weight = self.starts[tree], self.weights[tree]
-            walk(&self.nodes[first], &self.level_sets[0], block, size, reached)
+            walk(&self.nodes[first], self.depths[tree], &self.level_sets[0], block, size, reached)
             if leaves is not None:
                 for row in range(size):
                     leaves[tree, start + row] = reached[row]
@@ -73,24 +91,27 @@ cdef class Scorer:
 
 
 cdef void walk(
-    const Node* nodes, const uint8_t* level_sets, const double* block, int64_t size,
+    const Node* nodes, int32_t depth, const uint8_t* level_sets, const double* block, int64_t size,
     int32_t* reached,
 ) noexcept nogil:
-    """Moves all rows down one level at a time, so that their loads overlap."""
-    cdef int32_t[BLOCK] walking
+    """Rows past `size` walk too, on whatever is in the block, and are ignored."""
+    cdef int64_t[LANES] at
     cdef const Node* node
-    cdef int64_t index, row, n_left_over, n_walking = size if nodes[0].left else 0
-    cdef int32_t child
-    for row in range(size):
-        reached[row] = 0
-        walking[row] = row
-    while n_walking:
-        n_left_over = 0
-        for index in range(n_walking):
-            row = walking[index]
-            node = nodes + reached[row]
-            child = node.left + 1 - goes_left(node, block[node.feature * STRIDE + row], level_sets)
-            reached[row] = child
-            walking[n_left_over] = row
-            n_left_over += nodes[child].left != 0
-        n_walking = n_left_over
+    cdef int64_t lane, before, after, _step, row = 0
+    while row < size:
+        for lane in range(LANES):
+            at[lane] = 0
+        after = 0
+        for _step in range(depth):
+            before, after = after, 0
+            for lane in range(LANES):
+                node = nodes + at[lane]
+                at[lane] = node.left + 1 - goes_left(
+                    node, (block + node.feature * STRIDE + row)[lane], level_sets
+                )
+                after += at[lane]
+            if after == before:
+                break
+        for lane in range(LANES):
+            reached[row + lane] = at[lane]
+        row += LANES

@@ -6,11 +6,12 @@ from cpu cimport dispatched
 from cython.parallel cimport prange
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from rules cimport bits_of, draw
+from rules cimport ROUNDER, bits_of, draw, nearest_integer
 
 
 cdef enum:
     BLOCK = 1024
+    OTHER = 63
     VACANT = -1  # the bits of a NaN, which is never a key
 
 
@@ -31,6 +32,7 @@ cdef class DistinctValues:
     cdef int64_t[:, ::1] tables
     cdef int64_t[::1] counts
     cdef uint8_t[:, ::1] specials
+    cdef uint64_t[::1] small_seen  # a bit for each whole number from 0 to 62 that is in the table
     cdef int64_t limit
     cdef int shift
 
@@ -40,6 +42,7 @@ cdef class DistinctValues:
         self.tables = np.full((n_columns, 1 << bits), VACANT, np.int64)
         self.counts = np.zeros(n_columns, np.int64)
         self.specials = np.zeros((n_columns, 3), np.uint8)
+        self.small_seen = np.zeros(n_columns, np.uint64)
         self.limit = limit
         self.shift = 64 - bits
 
@@ -68,12 +71,17 @@ cdef class DistinctValues:
     ) noexcept nogil:
         cdef double[BLOCK] block
         cdef int64_t size, start = 0
+        cdef uint64_t small
         while start < n_rows:
             size = min(BLOCK, n_rows - start)
             load_block(source, start, size, block)
             note_specials(block, size, &self.specials[column, 0])
             if self.counts[column] < self.limit:
-                self.insert(column, block, size)
+                # Flags and small codes soon bring nothing new, which vectors can tell quickly.
+                find_small(block, size, &small)
+                if small & ~self.small_seen[column]:
+                    self.insert(column, block, size)
+                    self.small_seen[column] |= small & ~(<uint64_t>1 << OTHER)
             start += size
 
     cdef void insert(self, Py_ssize_t column, const double* block, int64_t size) noexcept nogil:
@@ -106,3 +114,16 @@ cdef dispatched note_specials(const double* block, int64_t size, uint8_t* specia
     specials[0] |= missing > 0
     specials[1] |= lowest > 0
     specials[2] |= highest > 0
+
+
+cdef dispatched find_small(const double* block, int64_t size, uint64_t* found) noexcept nogil:
+    """Sets the bit of each small whole number in the block, and OTHER for any other number."""
+    cdef uint64_t bits = 0, whole
+    cdef int64_t row
+    cdef double value
+    for row in range(size):
+        value = block[row]
+        whole = nearest_integer(value)
+        whole = whole if (whole < OTHER) & ((value + ROUNDER) - ROUNDER == value) else OTHER
+        bits |= <uint64_t>(value == value) << whole
+    found[0] = bits

@@ -6,8 +6,6 @@ import csv
 import dataclasses
 import json
 import os
-import signal
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +15,7 @@ import ooboost
 from ooboost import checks
 from ooboost.errors import OOBoostError, ParameterError
 from ooboost.params import PREPARE_GROUPS, SCORE_GROUPS, TRAIN_GROUPS, fields_of, suggest
+from ooboost.signals import unwinding_on_signals
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -80,22 +79,19 @@ class _Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         # Arrow's own allocator holds on to tens of megabytes that it no longer uses.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-        # Unwinding, unlike dying, removes a half-written output.
-        previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
-            from ooboost.resources import OWNS_PROCESS
+            with unwinding_on_signals():
+                from ooboost.resources import OWNS_PROCESS
 
-            token = OWNS_PROCESS.set(True)
-            ctx.call_on_close(lambda: OWNS_PROCESS.reset(token))
-            return super().invoke(ctx)
+                token = OWNS_PROCESS.set(True)
+                ctx.call_on_close(lambda: OWNS_PROCESS.reset(token))
+                return super().invoke(ctx)
         except OOBoostError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(2 if isinstance(error, ParameterError) else 1)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(_INTERRUPTED)
-        finally:
-            signal.signal(signal.SIGTERM, previous)
 
 
 def _data(paths: Sequence[str]) -> str | list[str]:

@@ -122,6 +122,19 @@ def test_a_terminal_gets_bars_and_ctrl_c_leaves_nothing(folder):
     assert [each.name for each in folder.iterdir()] == ["rows.csv"]
 
 
+def test_sigterm_removes_a_half_written_output(folder):
+    run(*TRAIN, "--n-estimators", 1)
+    header, rows = (folder / "rows.csv").read_bytes().split(b"\n", 1)
+    arguments = [*COMMAND, "predict", "model.oob", "-", "-o", "scores.csv"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, bufsize=0) as process:
+        process.stdin.write(header + b"\n")
+        while not list(folder.glob(".scores.csv.*")):
+            process.stdin.write(rows)
+        process.terminate()
+    assert process.returncode == 143
+    assert sorted(each.name for each in folder.iterdir()) == ["model.oob", "rows.csv"]
+
+
 def peak_mib(*arguments):
     script = (
         "import atexit; from ooboost.cli import main;"

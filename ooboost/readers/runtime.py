@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import queue
 import sys
+import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import pyarrow as pa
@@ -51,12 +52,31 @@ def one_ahead(items: Iterator[Item], enabled: bool) -> Iterator[Iterator[Item]]:
         yield items
         return
 
-    def fetched(executor: ThreadPoolExecutor) -> Iterator[Item]:
-        upcoming = executor.submit(lambda: next(items, None))
-        while (item := upcoming.result()) is not None:
-            upcoming = executor.submit(lambda: next(items, None))
+    # Ctrl-C can strike while a Future's lock is held, and then its worker waits for ever.
+    # SimpleQueue has no lock on the Python side.
+    wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+    made: queue.SimpleQueue[Item | BaseException | None] = queue.SimpleQueue()
+
+    def make() -> None:
+        while wanted.get():
+            try:
+                made.put(next(items, None))
+            except BaseException as error:
+                made.put(error)
+
+    def fetched() -> Iterator[Item]:
+        wanted.put(True)
+        while (item := made.get()) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            wanted.put(True)
             yield item
             del item
 
-    with ThreadPoolExecutor(1) as executor:
-        yield fetched(executor)
+    worker = threading.Thread(target=make, daemon=True)
+    worker.start()
+    try:
+        yield fetched()
+    finally:
+        wanted.put(False)
+        worker.join()

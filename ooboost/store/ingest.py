@@ -59,16 +59,16 @@ def ingest(
     fingerprints = [each for each in taken if each is not None]
 
     survey = Survey(table, request.columns, params, resources.n_threads)
-    # Half for batches, whose arrays can keep more of the reader's buffers alive than their own.
-    allowance = room = (
-        resources.spare_memory() - own_memory - reading_memory(source, request)
-    ) // 2
+    # Half, because a batch's arrays can keep more of the reader's buffers alive than their own.
+    allowance = (resources.spare_memory() - own_memory - reading_memory(source, request)) // 2
     if source.cheap_to_reread and (source.n_rows or 0) * len(features) > allowance:
         allowance = 0
     with Spool[_Raw](allowance, resources, may_spill=not source.cheap_to_reread) as spool:
         for batch in labelled_batches(table, request, "Reading"):
             survey.add(batch)
-            survey.check_level_memory(room, resources)
+            if survey.has_many_levels:
+                spool.stop_holding()
+                survey.require_level_memory(request.batch_bytes, resources)
             spool.add((batch.columns, batch.origin), sum(map(_held_bytes, batch.columns.values())))
         schema, bins, layout = survey.finish()
         row_bytes = layout.row_bytes + 8 * (1 + (table.weight is not None))

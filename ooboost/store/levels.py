@@ -13,11 +13,11 @@ from ooboost.readers.arrays import raw_values, text_array, to_arrow, valid_mask
 MAX_LEVELS = 65535
 # The text that one column's levels may hold.
 MAX_LEVEL_BYTES = 4 << 20
-# What a level takes beside its text: in the collector, and later as a Python string.
-_LEVEL_OVERHEAD = 100
+# What a level that is kept takes beside its text, as a Python string.
+_STRING_OVERHEAD = 100
 # Rare levels are dropped only at multiples of this row number, so batches cannot matter.
 _EPOCH_ROWS = 1 << 15
-COLLECTOR_MEMORY = 3 * MAX_LEVEL_BYTES + _LEVEL_OVERHEAD * (MAX_LEVELS + _EPOCH_ROWS)
+COLLECTOR_MEMORY = 3 * MAX_LEVEL_BYTES + _STRING_OVERHEAD * (MAX_LEVELS + _EPOCH_ROWS)
 
 # In a column with more levels than fit a byte, those below this count are treated as missing.
 _LEAST_ROWS = 5
@@ -46,7 +46,9 @@ class LevelCollector:
 
     @property
     def memory(self) -> int:
-        return 2 * _text_bytes(self._known) + _LEVEL_OVERHEAD * len(self)
+        sizes = _sizes(self._known)
+        as_strings = (sizes + _STRING_OVERHEAD)[self._counts >= _LEAST_ROWS]
+        return int(sizes.sum() + as_strings.sum()) + 16 * len(self)
 
     def add(self, column: Levels) -> None:
         if _fit(len(self) + len(column.values), _text_bytes(self._known, column.values)):

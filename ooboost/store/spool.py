@@ -24,17 +24,23 @@ class Spool(Generic[Item]):
         self.is_whole = True
 
     def add(self, item: Item, n_bytes: int) -> None:
+        self._held.append(item)
         self._allowance -= n_bytes
-        if self._allowance >= 0:
-            self._held.append(item)
-        elif self._may_spill:
+        if self._allowance < 0:
+            self.stop_holding()
+
+    def stop_holding(self) -> None:
+        """Frees the memory that it has taken, and takes no more."""
+        self._allowance = -1
+        self.is_whole = self._may_spill
+        if self._may_spill:
             self._file = self._file or self._resources.scratch_file()
             with writing_to(self._resources.work_dir):
-                pickle.dump(item, self._file, protocol=5)
+                for item in self._held:
+                    pickle.dump(item, self._file, protocol=5)
                 self._file.flush()
-            self._n_spilled += 1
-        else:
-            self._held, self.is_whole = [], False
+            self._n_spilled += len(self._held)
+        self._held = []
 
     def __iter__(self) -> Iterator[Item]:
         yield from self._held

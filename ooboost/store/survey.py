@@ -12,6 +12,7 @@ from ooboost.objectives import Floats
 from ooboost.params import Params
 from ooboost.progress import logger
 from ooboost.readers import Batch, Kind
+from ooboost.readers.runtime import release_memory
 from ooboost.resources import MIB, Resources
 from ooboost.schema import MAX_CLASSES, Feature, Label, Schema, Target
 from ooboost.store.bins import Bins, choose_cuts
@@ -57,15 +58,24 @@ class Survey:
             )
         self.n_rows += batch.n_rows
 
-    def check_level_memory(self, room: int, resources: Resources) -> None:
-        """Refuses text columns that have taken `room` more than `survey_memory` allowed them."""
+    @property
+    def has_many_levels(self) -> bool:
+        """Whether the text columns have taken more than `survey_memory` allowed them."""
+        return sum(each.memory for each in self._collectors.values()) > COLLECTOR_MEMORY
+
+    def require_level_memory(self, batch_bytes: int, resources: Resources) -> None:
+        """Refuses to go on without room for another batch's levels, and for those that stay."""
+        release_memory()
         sizes = {name: collector.memory for name, collector in self._collectors.items()}
-        if sum(sizes.values()) > COLLECTOR_MEMORY + room:
+        if resources.spare_memory() < 6 * batch_bytes + sum(sizes.values()) // 2:
             large = [name for name in sizes if sizes[name] * 4 > max(sizes.values())]
-            enough = resources.memory + 2 * len(large) * COLLECTOR_MEMORY
+            shown = ", ".join(map(repr, large[:5])) + f" and {len(large) - 5} more" * (
+                len(large) > 5
+            )
+            enough = resources.memory + len(large) * COLLECTOR_MEMORY
             raise ResourceError(
-                f"The levels of {', '.join(map(repr, large))} do not fit the memory budget. Drop "
-                f"any that are ids or free text, or set memory to {enough // MIB}MB."
+                f"The levels of {shown} do not fit the memory budget. Drop any that are ids or "
+                f"free text, or set memory to {enough // MIB}MB."
             )
 
     def finish(self) -> tuple[Schema, Bins, Layout]:

@@ -1,0 +1,52 @@
+"""How the command line ends when it is told to."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Iterator
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Unwinding, unlike dying, removes a half-written output."""
+    # A signal that the caller chose to ignore, as a shell does for a background job, stays so.
+    heeded = [each for each in _SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
+    previous = [signal.signal(each, _unwind) for each in heeded]
+    try:
+        yield
+    finally:
+        for each, handler in zip(heeded, previous, strict=True):
+            signal.signal(each, handler)
+
+
+def _unwind(number: int, _frame: object) -> None:
+    # A second signal would cut the cleaning up short.
+    for each in _SIGNALS:
+        signal.signal(each, signal.SIG_IGN)
+    with contextlib.suppress(OSError):
+        _leave_files_to_an_heir()
+    if number == signal.SIGINT:
+        raise KeyboardInterrupt
+    sys.exit(128 + number)
+
+
+def _leave_files_to_an_heir() -> None:
+    """Whoever closes gigabytes of temporary files last waits seconds for the disk to free them.
+
+    A child that does nothing but outlive this process spares the user that wait.
+    """
+    parent_ended, parent_alive = os.pipe()
+    if os.fork() == 0:
+        try:
+            for each in _SIGNALS:
+                signal.signal(each, signal.SIG_DFL)
+            os.closerange(0, 3)
+            os.close(parent_alive)
+            os.read(parent_ended, 1)
+        finally:
+            os._exit(0)
