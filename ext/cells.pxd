@@ -3,7 +3,7 @@
 # A wide cell is two int64 sums. A narrow cell is one int64, with the hessians' sum in its low
 # `shift` bits and the gradients' above them. A shift of 0 stands for wide cells.
 from cpu cimport Pair, add_pair, dispatched, inlined, load_pair, outlined, prefetch, prefetch_far
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from pages cimport AHEAD, BYTE_CODES, Placement
 from rules cimport nearest_integer, round_hessian
 
@@ -42,31 +42,37 @@ cdef struct Lookahead:
 
 
 cdef inline dispatched gather(
-    const float* pairs, const uint16_t* rows, int64_t n_rows, FixedPoint fixed, int64_t* out
+    float* pairs, const uint16_t* rows, int64_t n_rows, FixedPoint fixed, int64_t* out
 ) noexcept nogil:
-    """Rounds the rows' gradients into cells' form. `rows` is NULL for the page's own order."""
-    cdef uint64_t[512] picked
-    cdef const float* source
-    cdef int64_t row, size, start = 0
-    while start < n_rows:
-        size = min(512, n_rows - start)
-        source = pairs + 2 * start
-        if rows != NULL:
-            for row in range(size):
-                picked[row] = (<const uint64_t*>pairs)[rows[start + row]]
-            source = <const float*>picked
-        if fixed.shift:
-            for row in range(size):
-                out[start + row] = <int64_t>(
-                    <uint64_t>nearest_integer(source[2 * row] * fixed.gradient_scale) << fixed.shift
-                ) + round_hessian(source[2 * row + 1] * fixed.hessian_scale)
-        else:
-            for row in range(size):
-                out[2 * (start + row)] = nearest_integer(source[2 * row] * fixed.gradient_scale)
-                out[2 * (start + row) + 1] = round_hessian(
-                    source[2 * row + 1] * fixed.hessian_scale
-                )
-        start += size
+    """Puts the rows' gradients into cells' form. `rows` is NULL for the root, which comes first.
+
+    For narrow cells, the root leaves the rounded pairs in 32 bits each, over the first half of
+    the page's floats. Its descendants then have half as much to fetch.
+    """
+    cdef int32_t* rounded = <int32_t*>pairs
+    cdef int low_bits = 16 if fixed.shift == 32 else 0  # A count is always 1, and needs none.
+    cdef int64_t row, index, gradient, hessian, low_mask = (1 << low_bits) - 1
+    if fixed.shift == 0:
+        for index in range(n_rows):
+            row = index if rows == NULL else rows[index]
+            out[2 * index] = nearest_integer(pairs[2 * row] * fixed.gradient_scale)
+            out[2 * index + 1] = round_hessian(pairs[2 * row + 1] * fixed.hessian_scale)
+    elif rows == NULL:
+        for row in range(n_rows):
+            gradient = nearest_integer(pairs[2 * row] * fixed.gradient_scale)
+            hessian = round_hessian(pairs[2 * row + 1] * fixed.hessian_scale)
+            out[row] = <int64_t>(<uint64_t>gradient << fixed.shift) + hessian
+        for row in range(n_rows):
+            rounded[row] = <int32_t>(
+                (<uint64_t>out[row] >> (fixed.shift - low_bits)) | (out[row] & low_mask)
+            )
+    else:
+        for index in range(n_rows):
+            out[index] = rounded[rows[index]]
+        for index in range(n_rows):
+            out[index] = <int64_t>(
+                <uint64_t>(out[index] & ~low_mask) << (fixed.shift - low_bits)
+            ) + (out[index] & low_mask) + (low_bits == 0)
 
 
 cdef inline inlined add_row(

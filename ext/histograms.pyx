@@ -13,6 +13,7 @@ from cells cimport (
     gather,
     unpack_feature,
 )
+from cpu cimport prefetch_far
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 from libc.string cimport memcpy, memset
@@ -44,6 +45,10 @@ cdef struct Scratch:
 SCRATCH_BYTES = sizeof(Scratch)
 
 
+cdef inline const Page* page_at(const Page[::1] pages, int64_t index) noexcept nogil:
+    return &pages[index] if index < pages.shape[0] else NULL
+
+
 cdef class HistogramBuilder:
     """Call `begin`, then `add_pages` for each window, then `finish`.
 
@@ -56,7 +61,7 @@ cdef class HistogramBuilder:
         int64_t[:, ::1] cells
         uint8_t[:, ::1] scratch
         uint16_t[::1] order
-        const float[::1] gradients
+        float[::1] gradients
         int64_t n_cells, n_outputs, output, node_words
         int n_threads
         FixedPoint fixed
@@ -103,11 +108,11 @@ cdef class HistogramBuilder:
             if n_whole:
                 for index in prange(n_whole, schedule="dynamic", num_threads=self.n_threads):
                     self.add_page(
-                        &pages[index], index + self.n_threads < n_whole, &spans[index, 0],
+                        &pages[index], page_at(pages, index + self.n_threads), &spans[index, 0],
                         threadid(),
                     )
             for index in range(n_whole, pages.shape[0]):
-                self.share_page(&pages[index], &spans[index, 0])
+                self.share_page(&pages[index], page_at(pages, index + 1), &spans[index, 0])
 
     def finish(self):
         cdef int64_t node, thread
@@ -119,7 +124,7 @@ cdef class HistogramBuilder:
                 self.flush(thread, node)
 
     cdef void add_page(
-        self, const Page* page, bint more_follow, Span* spans, int64_t thread
+        self, const Page* page, const Page* later, Span* spans, int64_t thread
     ) noexcept nogil:
         cdef int64_t index
         for index in range(self.routes.shape[0]):
@@ -128,9 +133,9 @@ cdef class HistogramBuilder:
         for index in range(self.nodes.shape[0]):
             self.gather_node(page, spans, index, thread)
         for index in range(self.tiles.shape[0]):
-            self.add_tile(page, more_follow, index, thread)
+            self.add_tile(page, later, index, thread)
 
-    cdef void share_page(self, const Page* page, Span* spans) noexcept nogil:
+    cdef void share_page(self, const Page* page, const Page* later, Span* spans) noexcept nogil:
         """As `add_page`, with all threads on the first one's cells, each in its own columns."""
         cdef int64_t index
         for index in prange(self.routes.shape[0], schedule="dynamic", num_threads=self.n_threads):
@@ -139,7 +144,7 @@ cdef class HistogramBuilder:
         for index in prange(self.nodes.shape[0], schedule="dynamic", num_threads=self.n_threads):
             self.gather_node(page, spans, index, 0)
         for index in prange(self.tiles.shape[0], schedule="static", num_threads=self.n_threads):
-            self.add_tile(page, False, index, 0)
+            self.add_tile(page, later, index, 0)
 
     cdef void split(
         self, const Page* page, Span* spans, int64_t route, int64_t thread
@@ -171,17 +176,14 @@ cdef class HistogramBuilder:
         self.unflushed[thread, node] += n_rows
         if rows != NULL:
             memcpy(rows, &self.order[page.first_row] + spans[self.nodes[node]].start, 2 * n_rows)
-        gather(
-            &self.gradients[2 * output_start(page, self.output, self.n_outputs)], rows, n_rows,
-            self.fixed, self.values_of(thread, node),
-        )
+        gather(self.pairs_of(page), rows, n_rows, self.fixed, self.values_of(thread, node))
 
     cdef void add_tile(
-        self, const Page* page, bint more_follow, int64_t index, int64_t thread
+        self, const Page* page, const Page* later, int64_t index, int64_t thread
     ) noexcept nogil:
         cdef const Tile* tile = &self.tiles[index]
         cdef int64_t node, first = 0, n_nodes = self.nodes.shape[0]
-        cdef Lookahead ahead = self.look_ahead(page, more_follow, index, thread)
+        cdef Lookahead ahead = self.look_ahead(page, later, index, thread)
         cdef Run run
         run.row_bytes, run.wide = tile.row_bytes, self.fixed.shift == 0
         while first < tile.row_bytes:
@@ -197,22 +199,35 @@ cdef class HistogramBuilder:
                 ahead.cells = ahead.cells_end = <const uint8_t*>(run.cells + self.node_words)
                 if node + 1 < n_nodes:
                     ahead.cells_end += (8 * BYTE_CODES * run.n_codes) << run.wide
+                if later != NULL and first == 0 and n_nodes >= 8:
+                    self.fetch_row_state(later, index * n_nodes + node)
                 add_rows(&run, &ahead)
                 run.cells += self.node_words
             first += run.n_codes or tile.row_bytes
 
+    cdef void fetch_row_state(self, const Page* page, int64_t part) noexcept nogil:
+        """Fetches a share of a later page's order and gradients, one for each tile and node."""
+        cdef const float* pairs = self.pairs_of(page)
+        cdef const uint16_t* order = &self.order[page.first_row]
+        cdef int64_t line, n_parts = self.tiles.shape[0] * self.nodes.shape[0]
+        cdef int64_t n_lines = 2 * page.n_rows // LINE
+        for line in range(n_lines * part // n_parts, n_lines * (part + 1) // n_parts):
+            prefetch_far(order + line * (LINE // 2))
+            prefetch_far(pairs + line * (LINE // 2))
+            prefetch_far(pairs + line * (LINE // 2) + LINE // 4)
+
     cdef Lookahead look_ahead(
-        self, const Page* page, bint more_follow, int64_t index, int64_t thread
+        self, const Page* page, const Page* later, int64_t index, int64_t thread
     ) noexcept nogil:
         """Spreads the fetching of a later tile over the adding of this one's rows."""
         cdef Lookahead ahead = Lookahead(NULL, NULL, 0, NULL, NULL)
         cdef int64_t n_bytes, n_rows = self.offsets[thread, self.nodes.shape[0]]
         # The CPU sees for itself that a few large nodes read in order. And with few rows, most
         # of a tile is never read.
-        if self.nodes.shape[0] < 4 or n_rows * 8 < page.n_rows:
+        if self.nodes.shape[0] < 4 or n_rows * 24 < page.n_rows:
             return ahead
-        if more_follow and self.tiles.shape[0] <= FEW_TILES:
-            page += self.n_threads
+        if later != NULL and self.tiles.shape[0] <= FEW_TILES:
+            page = later
         elif index + 1 < self.tiles.shape[0]:
             index += 1
         else:
@@ -240,6 +255,9 @@ cdef class HistogramBuilder:
         if self.is_blank[node]:
             memset(&self.histograms[self.slots[node], 0, 0], 0, 16 * self.histograms.shape[1])
             self.is_blank[node] = False
+
+    cdef inline float* pairs_of(self, const Page* page) noexcept nogil:
+        return &self.gradients[2 * output_start(page, self.output, self.n_outputs)]
 
     cdef inline Scratch* scratch_of(self, int64_t thread) noexcept nogil:
         return <Scratch*>&self.scratch[thread, 0]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import click
@@ -19,24 +18,23 @@ FILES = (
 )
 
 
-def measure(*arguments: object) -> tuple[float, float]:
-    """Peak MiB and seconds. A child's peak starts at its parent's, so this process stays small."""
-    started = time.perf_counter()
+def measure(*arguments: object) -> float:
+    """Peak MiB. A child's peak starts at its parent's, so this process stays small."""
     command = [sys.executable, "-m", "ooboost", *map(str, arguments), "--quiet"]
     _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
     if status:
         raise click.ClickException(f"This failed: {' '.join(command)}")
-    return usage.ru_maxrss / 1024, time.perf_counter() - started
+    return usage.ru_maxrss / 1024
 
 
 @click.command()
 @click.option("--memory", default="512MB", show_default=True)
-@click.option("--trees", default=5, show_default=True)
+@click.option("--trees", default=3, show_default=True)
 @click.option("--folder", default=".benchmark", type=click.Path(path_type=Path), show_default=True)
 def main(memory: str, trees: int, folder: Path) -> None:
     """Print a Markdown table. The files take 14 GB of disk, and making them 10 GB of memory."""
     model, scores = folder / "memory.oob", folder / "scores.parquet"
-    click.echo("| File | Size, GB | Job | Peak RSS, MiB | Seconds |\n|---|--:|---|--:|--:|")
+    click.echo("| File | Size, GB | Job | Peak RSS, MiB |\n|---|--:|---|--:|")
     for name, n_rows, options in FILES:
         path = folder / name
         if not path.exists():
@@ -51,9 +49,9 @@ def main(memory: str, trees: int, folder: Path) -> None:
             "predict": ("predict", model, path, "-o", scores),
         }
         for job, arguments in jobs.items():
-            peak, seconds = measure(*arguments, "--memory", memory)
+            peak = measure(*arguments, "--memory", memory)
             size = path.stat().st_size / 1e9
-            click.echo(f"| {name} | {size:.1f} | {job} | {peak:.0f} | {seconds:.0f} |")
+            click.echo(f"| {name} | {size:.1f} | {job} | {peak:.0f} |")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,10 @@ class Shard(Protocol):
         """Roughly the rows that would go each way, as [split, side]. It only affects speed."""
 
     def sum_nodes(self, splits: Splits, nodes: Ids, histograms: Histograms, slots: Ids) -> None:
-        """Applies the splits, and writes the histograms of `nodes` to their slots."""
+        """Applies the splits, and writes the histograms of `nodes` to their slots.
+
+        A tree asks for its root first, alone, and only once.
+        """
 
     def add_values(self, splits: Splits, leaves: Ids, values: Floats, output: int) -> None:
         """Applies the last splits, and adds `values[leaf]` to each row's margin."""

@@ -13,7 +13,7 @@ from ooboost.params import BINS, COLUMNS, READING, Params
 from ooboost.progress import Progress
 from ooboost.readers import Column, Kind, Levels
 from ooboost.readers.runtime import release_memory
-from ooboost.resources import Resources, require_disk, writing_to
+from ooboost.resources import MIB, Resources, require_disk, writing_to
 from ooboost.store.bins import Bins
 from ooboost.store.encoding import Encoder, Rows, labelled_batches, request_rows
 from ooboost.store.layout import MAX_PAGE_BYTES, MAX_PAGE_ROWS, Layout, pack_layout
@@ -61,8 +61,10 @@ def ingest(
     survey = Survey(table, request.columns, params, resources.n_threads)
     # Half, because a batch's arrays can keep more of the reader's buffers alive than their own.
     allowance = (resources.spare_memory() - own_memory - reading_memory(source, request)) // 2
-    if source.cheap_to_reread and (source.n_rows or 0) * len(features) > allowance:
-        allowance = 0
+    if source.cheap_to_reread:
+        # Past this, taking fresh memory from the system costs as much as reading again.
+        allowance = min(allowance, 128 * MIB)
+        allowance *= (source.n_rows or 0) * len(features) <= allowance // 2
     with Spool[_Raw](allowance, resources, may_spill=not source.cheap_to_reread) as spool:
         for batch in labelled_batches(table, request, "Reading"):
             survey.add(batch)
