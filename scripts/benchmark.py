@@ -87,7 +87,7 @@ def report(shape: str, results: dict[str, Result]) -> None:
     "--only", multiple=True, type=click.Choice(list(CONTENDERS)), default=list(CONTENDERS)
 )
 @click.option("--trees", default=30, show_default=True)
-@click.option("--repeats", default=1, show_default=True, help="The median is reported.")
+@click.option("--repeats", default=3, show_default=True, help="The median is reported.")
 @click.option("--scale", default=1.0, show_default=True, help="A factor on the row counts.")
 @click.option("--threads", default=len(os.sched_getaffinity(0)), show_default=True)
 @click.option("--folder", default=".benchmark", type=click.Path(path_type=Path), show_default=True)

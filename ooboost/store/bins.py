@@ -54,7 +54,7 @@ def choose_cuts(
         values, counts = np.unique(finite, return_counts=True)
         gaps = _choose_gaps(counts, n_bins)
         inner = thresholds_between(values[gaps], values[gaps + 1])
-    return np.unique(np.r_[below, inner, above])[: max_bins - 1]
+    return np.array(sorted({*below, *inner.tolist(), *above})[: max_bins - 1], float)
 
 
 def _choose_gaps(counts: NDArray[np.intp], n_bins: int) -> NDArray[np.intp]:
@@ -79,7 +79,7 @@ def _choose_gaps(counts: NDArray[np.intp], n_bins: int) -> NDArray[np.intp]:
     n_more = n_bins - 1 - len(gaps)
     marks = light[-1] * np.arange(1, n_more + 1) / (n_more + 1)
     more = np.searchsorted((light[:-1] + light[1:]) / 2, marks)
-    return np.union1d(gaps, np.minimum(more, len(counts) - 2))
+    return np.array(sorted({*gaps.tolist(), *np.minimum(more, len(counts) - 2).tolist()}), np.intp)
 
 
 def _stretch_tails(rank: Floats) -> Floats:
