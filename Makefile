@@ -21,7 +21,7 @@ test: .venv/built .venv/test-group
 lint: .venv/built .venv/lint-group
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint ext/*.pyx ext/*.pxd
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint ext/*.pyx ext/*.pxd
 	$(BIN)/mypy
 
 benchmark: .venv/built .venv/benchmark-group
