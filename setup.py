@@ -39,7 +39,7 @@ setup(
         compiler_directives={
             "language_level": 3,
             "boundscheck": checked,
-            "initializedcheck": checked,
+            "initializedcheck": False,
             "wraparound": False,
             "cdivision": True,
         },
