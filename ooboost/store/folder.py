@@ -27,7 +27,7 @@ from ooboost.schema import Schema
 from ooboost.store.bins import Bins
 from ooboost.store.ingest import Destination
 from ooboost.store.layout import BYTE_CODES, MAX_PAGE_ROWS, MOST_TILE_BYTES, Layout, count_codes
-from ooboost.store.sources import Fingerprint, checksum
+from ooboost.store.sources import Fingerprint, checksum, is_path
 from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment, Store, close_all
 
 VERSION = 1
@@ -37,7 +37,7 @@ _DATA_FILE = re.compile(rf"[0-9a-f]{{12}}\.({CODES}|{LABELS}|{WEIGHTS})")
 
 
 def is_store(data: Any) -> bool:
-    if isinstance(data, str | os.PathLike):
+    if is_path(data):
         return os.path.isfile(os.path.join(os.path.expanduser(data), MANIFEST))
     return isinstance(data, Store)
 

@@ -64,7 +64,8 @@ def ingest(
     if source.cheap_to_reread:
         # Past this, taking fresh memory from the system costs as much as reading again.
         allowance = min(allowance, 128 * MIB)
-        allowance *= (source.n_rows or 0) * len(features) <= allowance // 2
+        if (source.n_rows or 0) * len(features) > allowance // 2:
+            allowance = 0  # It is unlikely to fit, so none of it is worth holding.
     with Spool[_Raw](allowance, resources, may_spill=not source.cheap_to_reread) as spool:
         for batch in labelled_batches(table, request, "Reading"):
             survey.add(batch)

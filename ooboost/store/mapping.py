@@ -43,10 +43,11 @@ class Mapping:
 
     def prefetch(self, start: int, stop: int) -> None:
         """Starts reading into the page cache, which is not the process's memory."""
+        if self.is_resident(stop):
+            return
         # The kernel caps what one call reads ahead.
         for piece in range(max(start, self._resident) // FAULT_SPAN * FAULT_SPAN, stop, FAULT_SPAN):
-            if not self.is_resident(stop):
-                self._memory.madvise(mmap.MADV_WILLNEED, piece, FAULT_SPAN)
+            self._memory.madvise(mmap.MADV_WILLNEED, piece, FAULT_SPAN)
 
     def release(self, start: int, stop: int) -> None:
         """Unmaps pages. What was written to them stays in the file."""

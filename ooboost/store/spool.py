@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import pickle
 from collections.abc import Iterator
 from typing import IO, Generic, TypeVar
 
 from ooboost.resources import Resources, writing_to
+from ooboost.store.store import close_all
 
 Item = TypeVar("Item")
 
@@ -55,5 +55,4 @@ class Spool(Generic[Item]):
     def __exit__(self, *_: object) -> None:
         self._held = []
         if self._file is not None:
-            with contextlib.suppress(OSError):  # On a full disk, closing fails again.
-                self._file.close()
+            close_all([self._file])
