@@ -1,6 +1,27 @@
 """Streams files and tables as batches of columns. Nothing else knows CSV, Parquet or frames."""
 
 from ooboost.readers.opening import open_source
-from ooboost.readers.source import Batch, Column, Kind, Levels, ReadOptions, Request, Source
+from ooboost.readers.source import (
+    Batch,
+    Column,
+    Kind,
+    Levels,
+    ReadOptions,
+    Request,
+    Source,
+    SparseRows,
+    Sparsity,
+)
 
-__all__ = ["Batch", "Column", "Kind", "Levels", "ReadOptions", "Request", "Source", "open_source"]
+__all__ = [
+    "Batch",
+    "Column",
+    "Kind",
+    "Levels",
+    "ReadOptions",
+    "Request",
+    "Source",
+    "SparseRows",
+    "Sparsity",
+    "open_source",
+]

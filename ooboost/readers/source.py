@@ -41,10 +41,40 @@ Column = NDArray[Any] | Levels
 
 
 @dataclass(frozen=True)
+class SparseRows:
+    """Numeric columns, as the entries that each row lists. A row lists a column at most once."""
+
+    # Row r has the entries from `starts[r]` to `starts[r + 1]`. The first start is 0.
+    starts: NDArray[np.int64]
+    # Positions in the request's `columns`, in any order.
+    columns: NDArray[np.int32]
+    # Contiguous float32 or float64. NaN is missing.
+    values: NDArray[Any]
+    # The value of an entry that is not listed: 0, or NaN where `missing` has 0 for all columns.
+    absent: float
+
+    @property
+    def nbytes(self) -> int:
+        return self.starts.nbytes + self.columns.nbytes + self.values.nbytes
+
+    def slice(self, start: int, stop: int) -> SparseRows:
+        starts = self.starts[start : stop + 1]
+        own = slice(starts[0], starts[-1])
+        return SparseRows(starts - starts[0], self.columns[own], self.values[own], self.absent)
+
+    def take(self, rows: NDArray[np.intp]) -> SparseRows:
+        sizes = self.starts[rows + 1] - self.starts[rows]
+        starts = np.r_[0, np.cumsum(sizes)]
+        entries = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], sizes)
+        return SparseRows(starts, self.columns[entries], self.values[entries], self.absent)
+
+
+@dataclass(frozen=True)
 class Batch:
     """Consecutive rows. The arrays stay valid after the next batch is read."""
 
     n_rows: int
+    # The request's columns, apart from those in `sparse`.
     columns: dict[str, Column]
     # The request's `keep` columns, with their own types and values.
     kept: pa.RecordBatch | None
@@ -54,6 +84,8 @@ class Batch:
     locate: Callable[[int], str]
     # The share of the source read so far, where that is known.
     progress: float | None
+    # The columns that `Source.sparsity` marks.
+    sparse: SparseRows | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +96,19 @@ class Request:
     keep: Sequence[str] = ()
     batch_bytes: int = 16 << 20
     n_threads: int = 1
+    # Those of `columns` that must never come as sparse entries, such as the target.
+    dense: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    """How a sparse source serves a request. It holds for every batch."""
+
+    # For each of the request's columns, whether it comes in `Batch.sparse`.
+    is_sparse: NDArray[np.bool_]
+    absent: float
+    # The mean over the whole source, whatever the request.
+    entries_a_row: float
 
 
 @dataclass(frozen=True)
@@ -97,6 +142,14 @@ class Source(ABC):
     cheap_to_reread: bool = False
     # The files behind the table, in reading order.
     files: Sequence[str] = ()
+    # The column of labels, in a format that has one.
+    label: str | None = None
+    # The number of columns, in a matrix or file that tells them apart by position alone.
+    width: int | None = None
+
+    def sparsity(self, request: Request) -> Sparsity | None:
+        """None where batches have no `sparse` part."""
+        return None
 
     @abstractmethod
     def resolve(self, name: str) -> str:
