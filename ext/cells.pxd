@@ -3,8 +3,9 @@
 # A wide cell is two int64 sums. A narrow cell is one int64, with the hessians' sum in its low
 # `shift` bits and the gradients' above them. A shift of 0 stands for wide cells.
 from cpu cimport Pair, add_pair, dispatched, inlined, load_pair, outlined, prefetch, prefetch_far
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
-from pages cimport AHEAD, BYTE_CODES, Placement
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from listing cimport TOTAL_CELL, Listing
+from pages cimport AHEAD, BYTE_CODES, LISTED, Placement
 from rules cimport nearest_integer, round_hessian
 
 
@@ -12,6 +13,7 @@ cdef enum:
     WIDE_CODES = 4  # added in one pass; more would push their wide cells out of L1
     LINE = 64
     STEP = 8  # rows between far prefetches
+    LISTED_AHEAD = 6  # rows between the prefetch of a row's entries and their use
 
 
 cdef struct FixedPoint:
@@ -156,6 +158,43 @@ cdef inline outlined add_rows(const Run* run, Lookahead* ahead) noexcept nogil:
         add_codes(run, 0, ahead)
 
 
+cdef inline inlined add_to_cell(
+    int64_t* cells, int64_t cell, const int64_t* value, bint wide
+) noexcept nogil:
+    if wide:
+        add_pair(cells + 2 * cell, load_pair(value))
+    else:
+        cells[cell] += value[0]
+
+
+cdef inline inlined add_listed_as(const Run* run, const Listing* listing, bint wide) noexcept nogil:
+    cdef const int32_t* starts = listing.starts
+    cdef const uint32_t* entries = listing.entries
+    cdef int64_t* cells = run.cells
+    cdef int64_t[2] value
+    cdef int64_t index, entry, later, row
+    for index in range(run.n_rows):
+        row = index
+        if run.rows != NULL:
+            row, later = run.rows[index], run.rows[min(index + LISTED_AHEAD, run.n_rows - 1)]
+            prefetch(starts + run.rows[index + AHEAD])
+            entry = starts[later]
+            while entry < starts[later + 1]:
+                prefetch(entries + entry)
+                entry += LINE // 4
+        value[0], value[1] = run.values[index << wide], run.values[(index << wide) + wide]
+        add_to_cell(cells, TOTAL_CELL, value, wide)
+        for entry in range(starts[row], starts[row + 1]):
+            add_to_cell(cells, entries[entry], value, wide)
+
+
+cdef inline outlined add_listed(const Run* run, const Listing* listing) noexcept nogil:
+    if run.wide:
+        add_listed_as(run, listing, True)
+    else:
+        add_listed_as(run, listing, False)
+
+
 cdef inline inlined add_cell(const int64_t* cell, int shift, int64_t* pair) noexcept nogil:
     if shift:
         pair[0] += cell[0] >> shift
@@ -165,31 +204,52 @@ cdef inline inlined add_cell(const int64_t* cell, int shift, int64_t* pair) noex
         pair[1] += cell[1]
 
 
-cdef inline dispatched unpack_feature(
-    const int64_t* cells, const Placement* place, int shift, int64_t* histogram
+cdef inline inlined fill_usual(int64_t* cells, const Placement* place, int words) noexcept nogil:
+    """A listed feature's usual cell gets what its entries leave of the total."""
+    cdef int64_t* own = cells + place.first_cell * words
+    cdef int64_t code, word, rest
+    for word in range(words):
+        rest = cells[(place.tile.first_cell + TOTAL_CELL) * words + word]
+        for code in range(place.n_codes):
+            rest -= own[code * words + word]
+        own[place.usual * words + word] += rest
+
+
+cdef inline inlined unpack_as(
+    int64_t* cells, const Placement* place, int shift, int words, int64_t* histogram
 ) noexcept nogil:
-    """Adds one feature's share of the cells to its bins."""
-    cdef int64_t words = 1 if shift else 2
     cdef int64_t radix = place.radix, divisor = place.divisor, n_codes = place.n_codes
-    cdef int64_t bin_index, code, run, word, total
+    cdef int64_t digit, code, run, word, total, first_joint = 0
     cdef int64_t[2] joint
+    if place.tile.code_bytes == LISTED:
+        fill_usual(cells, place, words)
     cells += place.first_cell * words
     histogram += 2 * place.first_bin
     if radix == n_codes:
-        if shift:
-            for code in range(n_codes):
-                add_cell(cells + code, shift, histogram + 2 * code)
-        else:
-            for code in range(2 * n_codes):
-                histogram[code] += cells[code]
-        return
-    for bin_index in range(radix):
+        first_joint = min(radix, place.missing)
+        for code in range(first_joint):
+            add_cell(cells + code * words, shift if words == 1 else 0, histogram + 2 * code)
+    for digit in range(first_joint, radix):
         for word in range(words):
             total = 0
-            run = bin_index * divisor
+            run = digit * divisor
             while run < n_codes:
                 for code in range(run, run + divisor):
                     total += cells[code * words + word]
                 run += divisor * radix
             joint[word] = total
-        add_cell(joint, shift, histogram + 2 * bin_index)
+        add_cell(
+            joint, shift, histogram + 2 * (place.n_bins - 1 if digit == place.missing else digit)
+        )
+
+
+cdef inline dispatched unpack_features(
+    int64_t* cells, const Placement* places, int64_t n_features, int shift, int64_t* histogram
+) noexcept nogil:
+    """Adds each feature's share of the cells to its bins."""
+    cdef int64_t feature
+    for feature in range(n_features):
+        if shift:
+            unpack_as(cells, places + feature, shift, 1, histogram)
+        else:
+            unpack_as(cells, places + feature, 0, 2, histogram)

@@ -7,6 +7,30 @@ cdef enum:
     FLOAT64, FLOAT32, INT64, INT32, INT16, INT8, UINT8
 
 
+# Mirrors SparseRows in ooboost/readers/source.py. `starts` is NULL where there are none.
+cdef struct Entries:
+    const int64_t* starts
+    const int32_t* columns
+    const void* values
+    bint is_single
+
+
+cdef inline Entries describe_entries(sparse):
+    """The caller keeps the arrays alive."""
+    if sparse is None or len(sparse.values) == 0:
+        return Entries(NULL, NULL, NULL, False)
+    cdef const int64_t[::1] starts = sparse.starts
+    cdef const int32_t[::1] columns = sparse.columns
+    cdef const uint8_t[::1] raw = sparse.values.view("u1")
+    return Entries(&starts[0], &columns[0], &raw[0], sparse.values.itemsize == 4)
+
+
+cdef inline double entry_value(const Entries* entries, int64_t entry) noexcept nogil:
+    if entries.is_single:
+        return (<const float*>entries.values)[entry]
+    return (<const double*>entries.values)[entry]
+
+
 cdef inline const uint64_t[:, ::1] describe(list columns, int64_t n_rows):
     """Each column's address and type. The caller keeps the columns alive."""
     import numpy as np

@@ -9,17 +9,20 @@ from cells cimport (
     FixedPoint,
     Lookahead,
     Run,
+    add_listed,
     add_rows,
     gather,
-    unpack_feature,
+    unpack_features,
 )
 from cpu cimport prefetch_far
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 from libc.string cimport memcpy, memset
+from listing cimport Listing, listing_of
 from pages cimport (
     AHEAD,
     BYTE_CODES,
+    LISTED,
     MAX_PAGE_ROWS,
     Page,
     Placement,
@@ -184,11 +187,12 @@ cdef class HistogramBuilder:
         cdef const Tile* tile = &self.tiles[index]
         cdef int64_t node, first = 0, n_nodes = self.nodes.shape[0]
         cdef Lookahead ahead = self.look_ahead(page, later, index, thread)
+        cdef Listing listing
         cdef Run run
         run.row_bytes, run.wide = tile.row_bytes, self.fixed.shift == 0
         while first < tile.row_bytes:
             run.codes, run.n_codes = codes_of(page, tile) + first, tile.row_bytes - first
-            if tile.code_bytes == 2:
+            if tile.code_bytes != 1:
                 run.n_codes = 0
             elif run.wide:
                 run.n_codes = min(run.n_codes, WIDE_CODES)
@@ -201,7 +205,11 @@ cdef class HistogramBuilder:
                     ahead.cells_end += (8 * BYTE_CODES * run.n_codes) << run.wide
                 if later != NULL and first == 0 and n_nodes >= 8:
                     self.fetch_row_state(later, index * n_nodes + node)
-                add_rows(&run, &ahead)
+                if tile.code_bytes == LISTED:
+                    listing = listing_of(page, tile)
+                    add_listed(&run, &listing)
+                else:
+                    add_rows(&run, &ahead)
                 run.cells += self.node_words
             first += run.n_codes or tile.row_bytes
 
@@ -240,14 +248,12 @@ cdef class HistogramBuilder:
 
     cdef void flush(self, int64_t thread, int64_t node) noexcept nogil:
         cdef int64_t* cells = &self.cells[thread, node * self.node_words]
-        cdef int64_t feature
         if self.unflushed[thread, node] == 0:
             return
-        for feature in range(self.placements.shape[0]):
-            unpack_feature(
-                cells, &self.placements[feature], self.fixed.shift,
-                &self.histograms[self.slots[node], 0, 0],
-            )
+        unpack_features(
+            cells, &self.placements[0], self.placements.shape[0], self.fixed.shift,
+            &self.histograms[self.slots[node], 0, 0],
+        )
         memset(cells, 0, 8 * self.node_words)
         self.unflushed[thread, node] = 0
 

@@ -6,6 +6,7 @@ cdef enum:
     MAX_PAGE_ROWS = 65536
     BYTE_CODES = 256
     MAX_TILE_BYTES = 8  # what one load fetches
+    LISTED = 4  # the `code_bytes` of the tile that leads to a page's listing; see listing.pxd
     AHEAD = 32  # rows between a prefetch and its use
 
 
@@ -20,20 +21,23 @@ cdef struct Page:
 cdef struct Tile:
     int32_t start  # the bytes that a row has in the tiles before this one
     int32_t row_bytes
-    int32_t code_bytes  # 1, or 2 in a tile that has a single code
+    int32_t code_bytes  # 1, 2 in a tile that has a single code, or LISTED
     int32_t first_cell
 
 
-# A feature's bin is (code // divisor) % radix, where the code is read from its tile.
+# A feature's digit is (code // divisor) % radix, where the code is read from its tile. The digit
+# is its bin, apart from `missing`, since levels may have been added after the page was written.
 cdef struct Placement:
     Tile tile
-    int32_t offset  # of its code in the tile's row
+    int32_t offset  # of its code in the tile's row, or of its cells among the listing's
     int32_t divisor
     int32_t radix
     int32_t n_codes
     int32_t first_cell  # where its codes start in a node's cells
     int32_t first_bin  # where its bins start in a node's histogram
     int32_t n_bins  # the last is for missing values
+    int32_t missing  # the digit of a missing value
+    int32_t usual  # the digit of a row that has no entry
 
 
 cdef inline const uint8_t* codes_of(const Page* page, const Tile* tile) noexcept nogil:

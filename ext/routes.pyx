@@ -2,14 +2,16 @@
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
-from pages cimport BYTE_CODES, MAX_TILE_BYTES, Page, Placement
+from pages cimport BYTE_CODES, LISTED, MAX_TILE_BYTES, Page, Placement
 from partition cimport Route, Span, look_up_sides
 from routing cimport Node, goes_left
 
 TILE = np.dtype([(name, "i4") for name in ("start", "row_bytes", "code_bytes", "first_cell")])
-ROUTE = np.dtype(
-    [("table", "u8"), ("node", "i4"), ("left", "i4"), ("tile", TILE), ("offset", "i8")]
-)
+ROUTE = np.dtype([
+    ("table", "u8"), ("node", "i4"), ("left", "i4"), ("tile", TILE), ("offset", "i4"),
+    ("n_codes", "i4"), ("usual", "i8"),
+])
+LISTED_TILE = LISTED
 MOST_TILE_BYTES = MAX_TILE_BYTES
 
 
@@ -25,7 +27,7 @@ def make_routes(
     cdef const Node* node
     cdef const Placement* place
     cdef int64_t index, code, run, size = 0
-    cdef int32_t bin_index, side
+    cdef int32_t digit, bin_index, side
     for index in range(splits.shape[0]):
         size += max(BYTE_CODES, placements[nodes[splits[index]].feature].n_codes)
     routes, tables = np.empty(splits.shape[0], ROUTE), np.zeros(size + 1, np.uint8)
@@ -37,15 +39,17 @@ def make_routes(
         node = &nodes[splits[index]]
         place = &placements[node.feature]
         route_view[index] = Route(
-            <uint64_t>table, splits[index], node.left, place.tile, place.offset
+            <uint64_t>table, splits[index], node.left, place.tile, place.offset, place.n_codes,
+            place.usual,
         )
-        code = bin_index = 0
+        code = digit = 0
         while code < place.n_codes:
+            bin_index = place.n_bins - 1 if digit == place.missing else digit
             side = goes_left(node, bin_values[place.first_bin + bin_index], sets)
             for run in range(place.divisor):
                 table[code + run] = side
             code += place.divisor
-            bin_index = 0 if bin_index + 1 == place.radix else bin_index + 1
+            digit = 0 if digit + 1 == place.radix else digit + 1
         table += max(BYTE_CODES, place.n_codes)
     return routes, tables
 

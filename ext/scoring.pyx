@@ -1,7 +1,7 @@
 """Walks raw rows through trees."""
 import numpy as np
 
-from columns cimport describe, load_block
+from columns cimport Entries, describe, describe_entries, entry_value, load_block
 from cython.parallel cimport prange, threadid
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
@@ -52,29 +52,36 @@ cdef class Scorer:
             stop = self.starts[tree]
 
     def score(
-        self, list columns, int64_t n_rows, double[:, :] margins, int32_t[:, :] leaves,
+        self, columns, int64_t n_features, double[:, :] margins, int32_t[:, :] leaves,
         int n_threads,
     ):
         """Adds to `margins[output, row]`, and writes `leaves[tree, row]`. Either may be None."""
-        cdef const uint64_t[:, ::1] described = describe(columns, n_rows)
-        cdef int64_t block, n_blocks = (n_rows + BLOCK - 1) // BLOCK
+        cdef int64_t n_rows = columns.n_rows
+        cdef const uint64_t[:, ::1] dense = describe(columns.dense, n_rows)
+        cdef const int32_t[::1] features = columns.dense_features
+        cdef Entries entries = describe_entries(columns.sparse)
+        cdef double absent = 0 if columns.sparse is None else columns.sparse.absent
+        cdef int64_t block, start, size, column, n_blocks = (n_rows + BLOCK - 1) // BLOCK
+        cdef double* values
         n_threads = max(1, min(n_threads, n_blocks))
-        cdef double[:, ::1] scratch = np.zeros((n_threads, len(columns) * STRIDE))
+        shape = (n_threads, n_features * STRIDE)
+        cdef double[:, ::1] scratch = np.zeros(shape) if absent == 0 else np.full(shape, absent)
         for block in prange(n_blocks, nogil=True, schedule="dynamic", num_threads=n_threads):
-            self.score_block(
-                described, block * BLOCK, min(BLOCK, n_rows - block * BLOCK),
-                &scratch[threadid(), 0], margins, leaves,
-            )
+            start, values = block * BLOCK, &scratch[threadid(), 0]
+            size = min(BLOCK, n_rows - start)
+            for column in range(dense.shape[0]):
+                load_block(&dense[column, 0], start, size, values + features[column] * STRIDE)
+            spread_entries(&entries, start, size, NULL, values)
+            self.score_block(start, size, values, margins, leaves)
+            spread_entries(&entries, start, size, &absent, values)
 
     cdef void score_block(
-        self, const uint64_t[:, ::1] columns, int64_t start, int64_t size, double* block,
-        double[:, :] margins, int32_t[:, :] leaves,
+        self, int64_t start, int64_t size, const double* block, double[:, :] margins,
+        int32_t[:, :] leaves,
     ) noexcept nogil:
         cdef int32_t[BLOCK] reached
-        cdef int64_t column, tree, row, part, first, output, width = self.values.shape[1]
+        cdef int64_t tree, row, part, first, output, width = self.values.shape[1]
         cdef double weight
-        for column in range(columns.shape[0]):
-            load_block(&columns[column, 0], start, size, block + column * STRIDE)
         for tree in range(self.outputs.shape[0]):
             first, weight = self.starts[tree], self.weights[tree]
             walk(&self.nodes[first], self.depths[tree], &self.level_sets[0], block, size, reached)
@@ -88,6 +95,18 @@ cdef class Scorer:
                         margins[output, start + row] += (
                             weight * self.values[first + reached[row], part]
                         )
+
+
+cdef void spread_entries(
+    const Entries* entries, int64_t start, int64_t size, const double* instead, double* block
+) noexcept nogil:
+    """Writes the rows' entries to their places in the block, or `instead` where that is given."""
+    cdef int64_t row, entry
+    for row in range(size if entries.starts != NULL else 0):
+        for entry in range(entries.starts[start + row], entries.starts[start + row + 1]):
+            block[<int64_t>entries.columns[entry] * STRIDE + row] = (
+                entry_value(entries, entry) if instead == NULL else instead[0]
+            )
 
 
 cdef void walk(

@@ -33,17 +33,18 @@ cdef class SplitFinder:
         const int64_t[::1] bin_starts
         const uint8_t[::1] is_categorical
         const double[::1] bin_values
+        const int32_t[::1] zero_bins
         int64_t[:, :, ::1] histograms
         object params
         int n_threads
         Limits limits
         double gain_unit, value_unit, min_gain, gamma
 
-    def __init__(self, bin_starts, is_categorical, bin_values, histograms, params, n_threads):
+    def __init__(self, bins, histograms, params, n_threads):
         if params.max_cat_threshold > MAX_SET_LEVELS:
             raise ValueError("max_cat_threshold is too large")
-        self.bin_starts, self.is_categorical = bin_starts, is_categorical
-        self.bin_values, self.histograms = bin_values, histograms
+        self.bin_starts, self.is_categorical = bins.starts, bins.is_categorical
+        self.bin_values, self.zero_bins, self.histograms = bins.values, bins.zero_bins, histograms
         self.params, self.n_threads = params, n_threads
 
     def start_tree(self, fixed):
@@ -121,6 +122,7 @@ cdef class SplitFinder:
     ) noexcept nogil:
         cdef Search search = self.start_search(node)
         cdef int64_t feature, start, n_bins
+        cdef int64_t most_in_a_bin = node.total.hessian - self.limits.min_hessian
         cdef int64_t* bins
         for feature in range(first, stop):
             start = self.bin_starts[feature]
@@ -128,6 +130,9 @@ cdef class SplitFinder:
             bins = &self.histograms[node.slot, start, 0]
             if subtracted >= 0:
                 subtract(bins, &self.histograms[subtracted, start, 0], 2 * n_bins)
+            # Most features of a sparse table have too few of a small node's rows to split it.
+            if max(bins[2 * self.zero_bins[feature] + 1], bins[2 * n_bins - 1]) > most_in_a_bin:
+                continue
             search.feature = feature
             if self.is_categorical[feature]:
                 search_levels(&search, <const Sums*>bins, n_bins)

@@ -1,18 +1,42 @@
 """The first pass over numeric columns: their distinct values, and the rows to sample."""
 import numpy as np
 
-from columns cimport describe, load_block
+from columns cimport Entries, describe, describe_entries, entry_value, load_block
 from cpu cimport dispatched
+from cython cimport no_gc_clear
 from cython.parallel cimport prange
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memset
 from rules cimport ROUNDER, bits_of, draw, nearest_integer
+
+TALLY = np.dtype([
+    ("n_seen", "i8"), ("n_zeros", "i8"), ("n_missing", "i8"), ("has_lowest", "i8"),
+    ("has_highest", "i8"), ("n_distinct", "i4"), ("bits", "i4"), ("small_seen", "u8"),
+    ("table", "u8"),
+])
 
 
 cdef enum:
     BLOCK = 1024
     OTHER = 63
     VACANT = -1  # the bits of a NaN, which is never a key
+    # Slots a value, at least. Empty slots make collisions, and so mispredicted branches, rare.
+    DENSE_SPREAD = 8
+    SPARSE_SPREAD = 2
+
+
+cdef struct Tally:
+    int64_t n_seen
+    int64_t n_zeros
+    int64_t n_missing
+    int64_t has_lowest  # -inf
+    int64_t has_highest
+    int32_t n_distinct
+    int32_t bits  # of a slot's number
+    uint64_t small_seen  # a bit for each whole number from 0 to 62 that has been seen
+    uint64_t table
 
 
 def hash_rows(uint64_t seed, int64_t first_row, int64_t n_rows):
@@ -26,94 +50,142 @@ def hash_rows(uint64_t seed, int64_t first_row, int64_t n_rows):
     return hashes
 
 
+def table_bytes(int64_t limit, bint is_sparse):
+    """The most that one column takes."""
+    cdef int64_t spread = SPARSE_SPREAD if is_sparse else DENSE_SPREAD
+    return sizeof(Tally) + 16 + (8 << (spread * limit - 1).bit_length())
+
+
+@no_gc_clear
 cdef class DistinctValues:
-    """Each column's first `limit` distinct finite values, and which other kinds it has."""
+    """Each feature's first `limit` distinct values that are finite and not 0, and its tallies."""
 
-    cdef int64_t[:, ::1] tables
-    cdef int64_t[::1] counts
-    cdef uint8_t[:, ::1] specials
-    cdef uint64_t[::1] small_seen  # a bit for each whole number from 0 to 62 that is in the table
-    cdef int64_t limit
-    cdef int shift
+    cdef readonly object tallies
+    cdef Tally[::1] tally_at
+    cdef int64_t limit, n_features
+    cdef bint is_out_of_memory
 
-    def __init__(self, n_columns, limit):
-        # Sparse tables make collisions, and so mispredicted branches, rare.
-        bits = (8 * limit - 1).bit_length()
-        self.tables = np.full((n_columns, 1 << bits), VACANT, np.int64)
-        self.counts = np.zeros(n_columns, np.int64)
-        self.specials = np.zeros((n_columns, 3), np.uint8)
-        self.small_seen = np.zeros(n_columns, np.uint64)
-        self.limit = limit
-        self.shift = 64 - bits
+    def __init__(self, n_features, limit):
+        self.tally_at = self.tallies = np.zeros(n_features, TALLY)
+        self.limit, self.n_features = limit, n_features
 
-    def add(self, list columns, int64_t n_rows, int n_threads):
-        cdef const uint64_t[:, ::1] described = describe(columns, n_rows)
-        cdef Py_ssize_t column
-        for column in prange(
-            described.shape[0], nogil=True, schedule="dynamic", num_threads=n_threads
-        ):
-            self.add_column(column, &described[column, 0], n_rows)
+    def __dealloc__(self):
+        cdef int64_t feature
+        for feature in range(self.n_features):
+            free(<void*>self.tally_at[feature].table)
 
-    def values(self, column):
-        """The finite values, sorted. There are `limit` of them if the column has more."""
-        table = np.asarray(self.tables[column])
-        return np.sort(table[table != VACANT].view(np.float64))
+    def add(self, columns, int n_threads):
+        cdef int64_t index, n_rows = columns.n_rows
+        cdef const uint64_t[:, ::1] dense = describe(columns.dense, n_rows)
+        cdef const int32_t[::1] features = columns.dense_features
+        cdef Entries entries = describe_entries(columns.sparse)
+        with nogil:
+            for index in prange(dense.shape[0], schedule="dynamic", num_threads=n_threads):
+                self.add_column(&self.tally_at[features[index]], &dense[index, 0], n_rows)
+            for index in range(entries.starts[n_rows] if entries.starts != NULL else 0):
+                self.add_entry(&self.tally_at[entries.columns[index]], entry_value(&entries, index))
+        if self.is_out_of_memory:
+            raise MemoryError
 
-    def has_missing(self, column):
-        return bool(self.specials[column, 0])
+    def values(self):
+        """Feature after feature, each in no set order."""
+        keys = np.empty(self.tallies["n_distinct"].sum(), np.int64)
+        cdef int64_t[::1] view = keys
+        cdef int64_t feature, slot, size = 0
+        cdef const int64_t* table
+        for feature in range(self.n_features):
+            table = <const int64_t*>self.tally_at[feature].table
+            for slot in range(1 << self.tally_at[feature].bits if table != NULL else 0):
+                if table[slot] != VACANT:
+                    view[size] = table[slot]
+                    size += 1
+        return keys.view(np.float64)
 
-    def infinities(self, column):
-        """Whether the column holds -inf, and whether it holds +inf."""
-        return bool(self.specials[column, 1]), bool(self.specials[column, 2])
-
-    cdef void add_column(
-        self, Py_ssize_t column, const uint64_t* source, int64_t n_rows
-    ) noexcept nogil:
+    cdef void add_column(self, Tally* tally, const uint64_t* source, int64_t n_rows) noexcept nogil:
         cdef double[BLOCK] block
         cdef int64_t size, start = 0
         cdef uint64_t small
         while start < n_rows:
             size = min(BLOCK, n_rows - start)
             load_block(source, start, size, block)
-            note_specials(block, size, &self.specials[column, 0])
-            if self.counts[column] < self.limit:
+            count_specials(block, size, tally)
+            if tally.n_distinct < self.limit:
                 # Flags and small codes soon bring nothing new, which vectors can tell quickly.
                 find_small(block, size, &small)
-                if small & ~self.small_seen[column]:
-                    self.insert(column, block, size)
-                    self.small_seen[column] |= small & ~(<uint64_t>1 << OTHER)
+                if small & ~tally.small_seen:
+                    self.insert(tally, block, size, DENSE_SPREAD)
+                    tally.small_seen |= small & ~(<uint64_t>1 << OTHER)
             start += size
 
-    cdef void insert(self, Py_ssize_t column, const double* block, int64_t size) noexcept nogil:
-        cdef int64_t* table = &self.tables[column, 0]
-        cdef uint64_t slot, mask = self.tables.shape[1] - 1
-        cdef int shift = self.shift
+    cdef inline void add_entry(self, Tally* tally, double value) noexcept nogil:
+        count_one(value, tally)
+        if tally.n_distinct < self.limit:
+            self.insert(tally, &value, 1, SPARSE_SPREAD)
+
+    cdef inline void insert(
+        self, Tally* tally, const double* block, int64_t size, int64_t spread
+    ) noexcept nogil:
         cdef int64_t row, key
+        cdef int64_t* slot
+        if tally.table == 0 and not self.grow(tally, spread):
+            return
         for row in range(size):
-            # Adding zero turns -0 into 0. Missing values and infinities take the key of a value
-            # that is vacant already, which spares a branch that would often be mispredicted.
-            key = bits_of(block[row] + 0.0)
-            key |= -<int64_t>(((key >> 52) & 0x7ff) == 0x7ff)
-            slot = (<uint64_t>(key ^ (key >> 32)) * 0x9e3779b97f4a7c15ULL) >> shift
-            while table[slot] != key:
-                if table[slot] == VACANT:
-                    table[slot] = key
-                    self.counts[column] += 1
-                    if self.counts[column] == self.limit:
+            # Zeros, missing values and infinities take the key of a slot that is vacant, which
+            # spares a branch that would often be mispredicted.
+            key = bits_of(block[row])
+            key |= -<int64_t>((((key >> 52) & 0x7ff) == 0x7ff) | (block[row] == 0))
+            slot = find_slot(tally, key)
+            if slot[0] != key:
+                slot[0] = key
+                tally.n_distinct += 1
+                if tally.n_distinct == self.limit:
+                    return
+                if (tally.n_distinct + 1) * spread > 1 << tally.bits:
+                    if not self.grow(tally, spread):
                         return
-                else:
-                    slot = (slot + 1) & mask
+
+    cdef bint grow(self, Tally* tally, int64_t spread) noexcept nogil:
+        cdef int64_t* old = <int64_t*>tally.table
+        cdef int64_t slot, old_size = 1 << tally.bits if old != NULL else 0
+        cdef int32_t bits = tally.bits + 1
+        while 1 << bits < 2 * spread:
+            bits += 1
+        cdef int64_t* table = <int64_t*>malloc(<size_t>8 << bits)
+        if table == NULL:
+            self.is_out_of_memory, tally.n_distinct = True, self.limit
+            return False
+        memset(table, VACANT, <size_t>8 << bits)
+        tally.table, tally.bits = <uint64_t>table, bits
+        for slot in range(old_size):
+            find_slot(tally, old[slot])[0] = old[slot]
+        free(old)
+        return True
 
 
-cdef dispatched note_specials(const double* block, int64_t size, uint8_t* specials) noexcept nogil:
-    cdef int64_t row, missing = 0, lowest = 0, highest = 0
+cdef inline int64_t* find_slot(const Tally* tally, int64_t key) noexcept nogil:
+    """The slot that holds the key, or else the vacant one where it belongs."""
+    cdef int64_t* table = <int64_t*>tally.table
+    cdef uint64_t mixed = <uint64_t>(key ^ (key >> 32)) * 0x9e3779b97f4a7c15ULL
+    cdef uint64_t slot = mixed >> (64 - tally.bits)
+    while table[slot] != key and table[slot] != VACANT:
+        slot = (slot + 1) & ((<uint64_t>1 << tally.bits) - 1)
+    return table + slot
+
+
+cdef inline void count_one(double value, Tally* tally) noexcept nogil:
+    tally.n_seen += 1
+    tally.n_zeros += value == 0
+    tally.n_missing += value != value
+    tally.has_lowest |= value == -INFINITY
+    tally.has_highest |= value == INFINITY
+
+
+cdef dispatched count_specials(const double* block, int64_t size, Tally* tally) noexcept nogil:
+    cdef Tally counted = tally[0]
+    cdef int64_t row
     for row in range(size):
-        missing += block[row] != block[row]
-        lowest += block[row] == -INFINITY
-        highest += block[row] == INFINITY
-    specials[0] |= missing > 0
-    specials[1] |= lowest > 0
-    specials[2] |= highest > 0
+        count_one(block[row], &counted)
+    tally[0] = counted
 
 
 cdef dispatched find_small(const double* block, int64_t size, uint64_t* found) noexcept nogil:

@@ -16,7 +16,7 @@ from ooboost.model.model import Model, load
 from ooboost.objectives import choose_objective
 from ooboost.params import BINS, COLUMNS, PREPARE_GROUPS, READING, TRAIN_GROUPS, Params, settle
 from ooboost.progress import logger, showing_progress
-from ooboost.readers import ReadOptions, open_source
+from ooboost.readers import ReadOptions, Sparsity, open_source
 from ooboost.resources import Resources
 from ooboost.schema import Feature, Schema, Target
 from ooboost.store.folder import create_store, is_store, open_store
@@ -75,14 +75,17 @@ def train(data: Any, target: Any = None, **options: Any) -> Model:
 
 
 def _open_training_table(data: Any, params: Params) -> Table:
-    if params.target is None:
+    table = open_table(data, params, params.missing or {}, params.target, params.weight)
+    if table.target is not None:
+        return table
+    if table.source.label is None:
         raise ParameterError("Name the column to predict with target.")
-    return open_table(data, params, params.missing or {}, params.target, params.weight)
+    return open_table(data, params, params.missing or {}, table.source.label, params.weight)
 
 
 def _ingest_for_training(table: Table, params: Params, resources: Resources) -> Store:
-    def training_memory(n_features: int) -> int:
-        return estimate_least_memory(n_features, params, resources.n_threads)
+    def training_memory(sparsity: Sparsity) -> int:
+        return estimate_least_memory(sparsity, params, resources.n_threads)
 
     return ingest(table, params, resources, Destination.temporary(resources), training_memory)
 

@@ -69,7 +69,7 @@ def _param(group: str, default: Any, check: Check, help: str) -> Any:
 @dataclass(frozen=True)
 class Params:
     target: Any = _param(COLUMNS, None, checks.COLUMN,
-        "The column to predict.")
+        "The column to predict. Unset, the label of a LIBSVM file.")
     features: tuple[str, ...] | None = _param(COLUMNS, None, checks.NAMES,
         "The columns to learn from, as names or patterns such as ps_*. Unset, all that have no "
         "other role.")
@@ -84,7 +84,7 @@ class Params:
 
     where: str | None = _param(READING, None, checks.TEXT,
         "A SQL condition. Only the rows that meet it are read.")
-    format: str | None = _param(READING, None, one_of("csv", "parquet"),
+    format: str | None = _param(READING, None, one_of("csv", "parquet", "libsvm"),
         "The input's format. Unset, it is told from the file.")
     separator: str | None = _param(READING, None, checks.TEXT,
         "The character between CSV fields.")

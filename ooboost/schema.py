@@ -35,12 +35,13 @@ class Schema:
     target: Target
     weight: str | None
     missing: Mapping[str, list[float | str]]
-    # The columns of the NumPy array that was trained on, which only their position tells apart.
+    # The columns of the matrix that was trained on, which only their position tells apart.
     array_width: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "features": [vars(feature) for feature in self.features],
+            # A table can have millions of plain numbers, and for those the name is enough.
+            "features": [f.name if f.kind == "number" else vars(f) for f in self.features],
             "target": vars(self.target),
             "weight": self.weight,
             "missing": self.missing,
@@ -50,7 +51,9 @@ class Schema:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Schema:
         features = tuple(
-            Feature(str(each["name"]), each["kind"], _as_tuple(each["levels"]))
+            Feature(each, "number")
+            if isinstance(each, str)
+            else Feature(str(each["name"]), each["kind"], _as_tuple(each["levels"]))
             for each in saved["features"]
         )
         target = saved["target"]

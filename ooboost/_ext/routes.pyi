@@ -4,6 +4,7 @@ from numpy.typing import NDArray
 
 _Array = NDArray[Any]
 
+LISTED_TILE: int
 MOST_TILE_BYTES: int
 TILE: Any
 

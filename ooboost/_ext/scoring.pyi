@@ -18,8 +18,8 @@ class Scorer:
     ) -> None: ...
     def score(
         self,
-        columns: list[_Array],
-        n_rows: int,
+        columns: Any,
+        n_features: int,
         margins: _Array | None,
         leaves: _Array | None,
         n_threads: int,

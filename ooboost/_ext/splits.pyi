@@ -5,15 +5,7 @@ from numpy.typing import NDArray
 _Array = NDArray[Any]
 
 class SplitFinder:
-    def __init__(
-        self,
-        bin_starts: _Array,
-        is_categorical: _Array,
-        bin_values: _Array,
-        histograms: _Array,
-        params: Any,
-        n_threads: int,
-    ) -> None: ...
+    def __init__(self, bins: Any, histograms: _Array, params: Any, n_threads: int) -> None: ...
     def start_tree(self, fixed: Any) -> None: ...
     def leaf_values(self, growth: _Array) -> _Array: ...
     def search(

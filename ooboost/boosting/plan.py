@@ -10,8 +10,10 @@ from ooboost.growing.grower import Room
 from ooboost.metrics import metric_memory
 from ooboost.model.tree import Tree
 from ooboost.params import Params
+from ooboost.readers import Sparsity
 from ooboost.resources import MIB, Resources
 from ooboost.store.layout import BYTE_CODES, MAX_PAGE_BYTES, MAX_PAGE_ROWS
+from ooboost.store.packing import ENTRY_BYTES
 from ooboost.store.row_state import Footprint
 
 # Trees are held once as they grow, and again when they are joined and then scored.
@@ -42,10 +44,13 @@ def tree_memory(tree: Tree) -> int:
     return _TREE_COPIES * tree.n_bytes + _TREE_OVERHEAD
 
 
-def estimate_least_memory(n_features: int, params: Params, n_threads: int) -> int:
+def estimate_least_memory(sparsity: Sparsity, params: Params, n_threads: int) -> int:
     """What `make_plan` will insist on for a typical table, before anything has been read."""
-    histogram = 16 * n_features * max(BYTE_CODES, params.max_bins + 1)
-    page = min(MAX_PAGE_BYTES, n_features * MAX_PAGE_ROWS) + 34 * MAX_PAGE_ROWS
+    n_sparse = int(sparsity.is_sparse.sum())
+    n_dense = len(sparsity.is_sparse) - n_sparse
+    histogram = 16 * (n_dense * max(BYTE_CODES, params.max_bins + 1) + 2 * n_sparse)
+    row_bytes = n_dense + int(ENTRY_BYTES * sparsity.entries_a_row)
+    page = min(MAX_PAGE_BYTES, row_bytes * MAX_PAGE_ROWS) + 34 * MAX_PAGE_ROWS
     fixed = _fixed_bytes(params, n_threads, 1 + (params.valid is not None))
     return fixed + _LEAST_MODEL_BYTES + 2 * (1 + n_threads) * histogram + page + 24 * MIB
 

@@ -56,9 +56,7 @@ class Grower:
         self._histograms = np.empty((room.n_slots, len(bins.values), 2), np.int64)
         self._first_bins = slice(bins.counts[0])
         self._weakest_gains: dict[int, float] = {}
-        self._finder = SplitFinder(
-            bins.starts, bins.is_categorical, bins.values, self._histograms, params, n_threads
-        )
+        self._finder = SplitFinder(bins, self._histograms, params, n_threads)
 
     def grow(self, output: int, fixed: FixedPoint) -> Tree:
         """Grows a tree on the shard's gradients, and adds it to the shard's margins."""

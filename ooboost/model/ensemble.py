@@ -17,7 +17,7 @@ from ooboost.objectives import Floats, Loss, Objective
 from ooboost.readers import Kind
 from ooboost.schema import Schema
 
-VERSION = 1
+VERSION = 2
 
 # By data set, then by metric, one value a round.
 History = dict[str, dict[str, list[float]]]

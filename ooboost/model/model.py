@@ -25,6 +25,7 @@ from ooboost.readers.arrays import text_array
 from ooboost.readers.writers import WRITER_MEMORY, open_writer, output_format, to_arrow
 from ooboost.resources import Resources
 from ooboost.schema import Label
+from ooboost.store.columns import NO_ROWS
 from ooboost.store.encoding import Encoder, request_rows
 from ooboost.store.roles import fit_request, reading_memory
 from ooboost.store.spool import Spool
@@ -120,7 +121,7 @@ class Model:
                 writer.write(pa.RecordBatch.from_arrays(arrays, names=[*keep, *names]))
                 n_rows += scores.shape[1]
             if n_rows == 0:
-                scores = self._scorer.score([np.empty(0)] * len(self._scorer.features), output, 1)
+                scores = self._scorer.score(NO_ROWS, output, 1)
                 arrays = [text_array([])] * len(keep) + self._as_arrow(scores, output)
                 writer.write(pa.RecordBatch.from_arrays(arrays, names=[*keep, *names]))
         return n_rows
@@ -174,7 +175,7 @@ class Model:
         request = fit_request(source, Request(encoder.kinds, keep), needs, resources)
         with Progress("Scoring", "rows", source.n_rows) as progress:
             for batch in source.read(request):
-                columns = encoder.columns(batch.columns)
+                columns = encoder.columns(batch)
                 for rows, scores in self._scorer.slices(columns, output, resources.n_threads):
                     yield batch.kept and batch.kept[rows], scores
                 progress.advance(batch.n_rows, batch.progress)

@@ -13,6 +13,7 @@ from ooboost.errors import ParameterError
 from ooboost.model.ensemble import Ensemble
 from ooboost.objectives import Floats
 from ooboost.resources import MIB
+from ooboost.store.columns import Columns
 
 OUTPUTS = ("response", "margin", "label", "leaf")
 
@@ -20,8 +21,6 @@ OUTPUTS = ("response", "margin", "label", "leaf")
 _SLICE_BYTES = 2 * MIB
 _WALKS_A_THREAD = 4_000_000
 _LEAST_ROWS = 256
-
-Columns = list[NDArray[Any]]
 
 
 class Scorer:
@@ -69,18 +68,18 @@ class Scorer:
         """Results are [column, row]. A label is its position among the classes."""
         by_time = _WALKS_A_THREAD * n_threads // len(self._ensemble.forest)
         step = max(_LEAST_ROWS, min(by_time, _SLICE_BYTES // self._row_bytes(output)))
-        for start in range(0, len(columns[0]), step):
+        for start in range(0, columns.n_rows, step):
             rows = slice(start, start + step)
-            yield rows, self.score([column[rows] for column in columns], output, n_threads)
+            yield rows, self.score(columns.slice(start, start + step), output, n_threads)
 
     def score(self, columns: Columns, output: str, n_threads: int) -> NDArray[Any]:
-        ensemble, n_rows = self._ensemble, len(columns[0])
+        ensemble, n_rows = self._ensemble, columns.n_rows
         if output == "leaf":
             leaves = np.empty((len(ensemble.forest), n_rows), np.int32)
-            self._kernel.score(columns, n_rows, None, leaves, n_threads)
+            self._kernel.score(columns, len(self.features), None, leaves, n_threads)
             return leaves
         margins: Floats = np.repeat(ensemble.intercept[:, None], n_rows, axis=1)
-        self._kernel.score(columns, n_rows, margins, None, n_threads)
+        self._kernel.score(columns, len(self.features), margins, None, n_threads)
         if output == "label":
             return ensemble.objective.likeliest(margins)[None]
         return ensemble.objective.response(margins, n_threads) if output == "response" else margins

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from ooboost.errors import DataError
 from ooboost.objectives import Floats, Objective
 from ooboost.progress import Progress, logger
-from ooboost.readers import Batch, Column, Kind, Levels, Request
+from ooboost.readers import Batch, Column, Kind, Levels, Request, Source, Sparsity
 from ooboost.readers.arrays import text_array
 from ooboost.schema import Feature, Target
+from ooboost.store.columns import Columns
 from ooboost.store.levels import find_levels
 from ooboost.store.roles import Table
 
@@ -24,9 +25,7 @@ LARGEST_WEIGHT = 1e12
 
 
 class Rows(NamedTuple):
-    """Labelled rows, all of them numbers. A level is its code, and NaN is missing."""
-
-    columns: list[NDArray[Any]]
+    columns: Columns
     labels: Floats
     weights: Floats | None
     origin: str
@@ -45,7 +44,14 @@ def levels(column: Column) -> Levels:
 def request_rows(table: Table, features: dict[str, Kind], target_kind: Kind) -> Request:
     assert table.target is not None
     weight = {} if table.weight is None else {table.weight: Kind.NUMBER}
-    return Request({**features, table.target: target_kind, **weight})
+    return Request({**features, table.target: target_kind, **weight}, dense=[table.target, *weight])
+
+
+def feature_sparsity(source: Source, request: Request) -> Sparsity:
+    """As `Source.sparsity`, for any source, and without the target and the weight."""
+    n_features = len(request.columns) - len(request.dense)
+    sparsity = source.sparsity(request) or Sparsity(np.zeros(n_features, bool), 0.0, 0.0)
+    return dataclasses.replace(sparsity, is_sparse=sparsity.is_sparse[:n_features])
 
 
 def labelled_batches(table: Table, request: Request, stage: str) -> Iterator[Batch]:
@@ -116,7 +122,11 @@ def _drop_weightless(batch: Batch, weight: str) -> Batch:
         for name, column in batch.columns.items()
     }
     return dataclasses.replace(
-        batch, n_rows=len(rows), columns=columns, locate=lambda row: batch.locate(int(rows[row]))
+        batch,
+        n_rows=len(rows),
+        columns=columns,
+        sparse=batch.sparse and batch.sparse.take(rows),
+        locate=lambda row: batch.locate(int(rows[row])),
     )
 
 
@@ -132,7 +142,9 @@ class Encoder:
     """Reads data as a finished schema has it. A level that is not in the schema is missing."""
 
     def __init__(self, features: Sequence[Feature]) -> None:
-        self.kinds = {feature.name: Kind(feature.kind) for feature in features}
+        kinds = {kind.value: kind for kind in Kind}
+        self.kinds = {feature.name: kinds[feature.kind] for feature in features}
+        self._positions = {name: position for position, name in enumerate(self.kinds)}
         self._levels = {
             feature.name: text_array(feature.levels)
             for feature in features
@@ -141,17 +153,19 @@ class Encoder:
         self._unseen = dict.fromkeys(self._levels, 0)
         self._n_rows = 0
 
-    def columns(self, raw: Mapping[str, Column]) -> list[NDArray[Any]]:
-        columns = [self._encode(name, raw[name]) for name in self.kinds]
-        self._n_rows += len(columns[0])
-        return columns
+    def columns(self, batch: Batch) -> Columns:
+        names = [name for name in batch.columns if name in self._positions]
+        dense = [self._encode(name, batch.columns[name]) for name in names]
+        features = np.array([self._positions[name] for name in names], np.int32)
+        self._n_rows += batch.n_rows
+        return Columns(batch.n_rows, dense, features, batch.sparse)
 
-    def labelled(
-        self, raw: Mapping[str, Column], origin: str, table: Table, target: Target
-    ) -> Rows:
+    def labelled(self, batch: Batch, table: Table, target: Target) -> Rows:
         assert table.target is not None
+        raw = batch.columns
         weights = None if table.weight is None else numbers(raw[table.weight]).astype(float)
-        return Rows(self.columns(raw), _stored_labels(raw[table.target], target), weights, origin)
+        labels = _stored_labels(raw[table.target], target)
+        return Rows(self.columns(batch), labels, weights, batch.origin)
 
     def _encode(self, name: str, column: Column) -> NDArray[Any]:
         if not isinstance(column, Levels):
@@ -180,7 +194,7 @@ class Encoder:
         shown = ", ".join(map(repr, classes[:10])) + ", ..." * (len(classes) > 10)
         stored = np.arange(len(classes)) if objective.target.kind == "text" else np.array(classes)
         for batch in labelled_batches(table, request, stage):
-            rows = self.labelled(batch.columns, batch.origin, table, objective.target)
+            rows = self.labelled(batch, table, objective.target)
             if classes and (is_new := ~np.isin(rows.labels, stored)).any():
                 # A class that was a float32 in training is only near its decimal spelling.
                 rows.labels[is_new] = rows.labels[is_new].astype(np.float32)

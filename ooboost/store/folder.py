@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import os
 import re
 import shutil
@@ -26,11 +27,11 @@ from ooboost.resources import writing_to
 from ooboost.schema import Schema
 from ooboost.store.bins import Bins
 from ooboost.store.ingest import Destination
-from ooboost.store.layout import BYTE_CODES, MAX_PAGE_ROWS, MOST_TILE_BYTES, Layout, count_codes
+from ooboost.store.layout import BYTE_CODES, DIGITS, MAX_PAGE_ROWS, MOST_TILE_BYTES, Layout
 from ooboost.store.sources import Fingerprint, checksum, is_path
 from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment, Store, close_all
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "ooboost.manifest"
 
 _DATA_FILE = re.compile(rf"[0-9a-f]{{12}}\.({CODES}|{LABELS}|{WEIGHTS})")
@@ -89,11 +90,8 @@ def _write_manifest(store: Store, path: Path) -> None:
         "sources": [dataclasses.asdict(source) for source in store.sources],
         "checksums": {name: checksum(file) for name, file in store.files.items()},
     }
-    cuts = [each for each in store.bins.cuts if each is not None]
-    arrays = {
-        "cuts": np.concatenate([np.empty(0), *cuts]),
-        "cut_counts": np.array([len(each) for each in cuts], np.int64),
-    }
+    arrays = {"cuts": store.bins.cuts, "cut_counts": store.bins.cut_counts}
+    arrays["digits"] = np.stack([layout.digits for layout in layouts])
     write_archive(path, "store", VERSION, header, arrays)
 
 
@@ -112,11 +110,13 @@ def open_store(path: PathLike) -> Store:
             if checksum(files[name]) != expected:
                 raise FormatError(f"{folder / name} is damaged. Prepare the store again.")
         schema = Schema.from_json(header["schema"])
-        cuts = iter(np.split(arrays["cuts"], np.cumsum(arrays["cut_counts"])))
-        bins = Bins(
-            schema.features, [next(cuts) if f.levels is None else None for f in schema.features]
-        )
-        layouts = [_read_layout(tiles, bins) for tiles in header["layouts"]]
+        bins = Bins(schema.features, arrays["cuts"], arrays["cut_counts"])
+        if header["version"] == 1:
+            _upgrade_layouts(header, arrays, bins)
+        layouts = [
+            _read_layout(tiles, digits, bins)
+            for tiles, digits in zip(header["layouts"], arrays["digits"], strict=True)
+        ]
         segments = [
             Segment(**{**each, "layout": layouts[each["layout"]]}) for each in header["segments"]
         ]
@@ -128,15 +128,30 @@ def open_store(path: PathLike) -> Store:
     return store
 
 
-def _read_layout(tiles: list[list[Any]], bins: Bins) -> Layout:
-    members = [member for bundles in tiles for bundle in bundles for member in bundle]
-    insist(sorted(feature for feature, _ in members) == list(range(len(bins.counts))), "layout")
-    insist(all(1 <= radix <= bins.counts[feature] for feature, radix in members), "layout")
+def _upgrade_layouts(header: dict[str, Any], arrays: dict[str, Any], bins: Bins) -> None:
+    """Version 1 has no `digits`, and gives each member of a bundle as (feature, radix)."""
+    arrays["digits"] = digits = np.zeros((len(header["layouts"]), len(bins.counts)), DIGITS)
+    digits["missing"] = bins.counts - 1
+    for tiles, radixes in zip(header["layouts"], digits["radix"], strict=True):
+        for bundle in (bundle for bundles in tiles for bundle in bundles):
+            for index, (feature, radix) in enumerate(bundle):
+                bundle[index], radixes[feature] = feature, radix
+
+
+def _read_layout(tiles: list[list[list[int]]], digits: Any, bins: Bins) -> Layout:
+    insist(digits.dtype == DIGITS and digits.shape == bins.counts.shape, "layout")
+    radixes, missing = digits["radix"], digits["missing"]
+    insist(((radixes >= 1) & (radixes <= missing + 1) & (missing < bins.counts)).all(), "layout")
+    members = [feature for bundles in tiles for bundle in bundles for feature in bundle]
+    insist(len(set(members) & set(range(len(digits)))) == len(members), "layout")
     for bundles in tiles:
         most_codes = BYTE_CODES if len(bundles) > 1 else BYTE_CODES**2
         insist(0 < len(bundles) <= MOST_TILE_BYTES, "layout")
-        insist(max(map(count_codes, bundles)) <= most_codes, "layout")
-    return Layout(tiles, bins)
+        insist(max(math.prod(radixes[each].tolist()) for each in bundles) <= most_codes, "layout")
+    layout = Layout(tiles, digits, bins)
+    usual = digits["usual"][layout.listed]
+    insist(((usual >= 0) & (usual < radixes[layout.listed])).all(), "layout")
+    return layout
 
 
 def _check_segments(

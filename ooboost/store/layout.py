@@ -1,12 +1,14 @@
-"""How a segment's bins lie in its pages: one tile of codes after another."""
+"""How a segment's bins lie in its pages: one tile of codes after another, and then a listing."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ooboost._ext.routes import MOST_TILE_BYTES, TILE
+from ooboost._ext.routes import LISTED_TILE, MOST_TILE_BYTES, TILE
 from ooboost.store.bins import Bins
 
 MAX_PAGE_ROWS = 65536
@@ -16,79 +18,78 @@ MAX_PAGE_BYTES = 16 << 20
 
 # These mirror the structs in ext/pages.pxd.
 PAGE = np.dtype([("address", "u8"), ("first_row", "i8"), ("n_rows", "i4"), ("capacity", "i4")])
-_PLACEMENT_NUMBERS = ("offset", "divisor", "radix", "n_codes", "first_cell", "first_bin", "n_bins")
+_PLACEMENT_NUMBERS = (
+    *("offset", "divisor", "radix", "n_codes", "first_cell", "first_bin", "n_bins", "missing"),
+    "usual",
+)
 PLACEMENT = np.dtype([("tile", TILE), *((name, "i4") for name in _PLACEMENT_NUMBERS)])
 
-# The features that share a code, each with its radix, from the lowest digit up.
-Bundle = Sequence[tuple[int, int]]
+# What a layout says of each feature, beside which tile it is in. See `Placement` in pages.pxd.
+DIGITS = np.dtype([("radix", "<i4"), ("missing", "<i4"), ("usual", "<i4")])
+
+# The features that share a code, from the lowest digit up.
+Bundle = Sequence[int]
 
 
 class Layout:
-    """A tile holds up to eight one-byte codes of each row, or one two-byte code."""
+    """A tile holds up to eight one-byte codes of each row, or one two-byte code.
 
-    def __init__(self, tiles: Sequence[Sequence[Bundle]], bins: Bins) -> None:
-        self.bundles_by_tile = tiles
-        self.tiles = np.zeros(len(tiles), TILE)
-        self.placements = np.zeros(len(bins.counts), PLACEMENT)
+    The features that are in no tile are listed.
+    """
+
+    def __init__(
+        self, tiles: Sequence[Sequence[Bundle]], digits: NDArray[np.void], bins: Bins
+    ) -> None:
+        self.bundles_by_tile, self.digits = tiles, digits
+        self.placements = places = np.zeros(len(digits), PLACEMENT)
+        for name in ("radix", "missing", "usual"):
+            places[name] = digits[name]
+        places["first_bin"], places["n_bins"] = bins.starts[:-1], bins.counts
         self.row_bytes = self.n_cells = 0
-        for index, bundles in enumerate(tiles):
-            code_bytes = 1 if count_codes(bundles[0]) <= BYTE_CODES else 2
-            self.tiles[index] = (
-                self.row_bytes,
-                code_bytes * len(bundles),
-                code_bytes,
-                self.n_cells,
-            )
-            self.row_bytes += code_bytes * len(bundles)
-            for offset, bundle in enumerate(bundles):
-                divisor, n_codes = 1, count_codes(bundle)
-                for feature, radix in bundle:
-                    self.placements[feature] = (
-                        *(self.tiles[index], offset, divisor, radix, n_codes),
-                        *(self.n_cells, bins.starts[feature], bins.counts[feature]),
-                    )
-                    divisor *= radix
-                self.n_cells += max(BYTE_CODES, n_codes)
+        self._tiles: list[tuple[int, int, int, int]] = []
+        for bundles in tiles:
+            self._place_tile(bundles)
+        self.listed = np.flatnonzero(places["divisor"] == 0)
+        if len(self.listed):
+            self._place_listing()
+        self.tiles = np.array(self._tiles, TILE)
+
+    def _add_tile(self, n_codes: int, code_bytes: int) -> tuple[int, int, int, int]:
+        self._tiles.append((self.row_bytes, n_codes * code_bytes, code_bytes, self.n_cells))
+        self.row_bytes += n_codes * code_bytes
+        return self._tiles[-1]
+
+    def _place_tile(self, bundles: Sequence[Bundle]) -> None:
+        radixes = [self.digits["radix"][list(bundle)].tolist() for bundle in bundles]
+        tile = self._add_tile(len(bundles), 1 if math.prod(radixes[0]) <= BYTE_CODES else 2)
+        places = self.placements[["tile", "offset", "divisor", "n_codes", "first_cell"]]
+        for offset, (bundle, own) in enumerate(zip(bundles, radixes, strict=True)):
+            divisor, n_codes = 1, math.prod(own)
+            for feature, radix in zip(bundle, own, strict=True):
+                places[feature] = (tile, offset, divisor, n_codes, self.n_cells)
+                divisor *= radix
+            self.n_cells += max(BYTE_CODES, n_codes)
+
+    def _place_listing(self) -> None:
+        places, listed = self.placements, self.listed
+        places["tile"][listed] = self._add_tile(1, LISTED_TILE)
+        radixes = places["radix"][listed]
+        # The listing's first cell is for its total.
+        places["offset"][listed] = offsets = 1 + np.cumsum(radixes) - radixes
+        places["divisor"][listed], places["n_codes"][listed] = 1, radixes
+        places["first_cell"][listed] = self.n_cells + offsets
+        self.n_cells += 1 + int(radixes.sum())
 
     def page_rows(self, n_rows: int | None) -> int:
         """Pages of equal size, where the row count is known, keep the threads equally busy."""
         most = max(1024, min(MAX_PAGE_ROWS, MAX_PAGE_BYTES // self.row_bytes))
         return most if n_rows is None else -(-n_rows // -(-n_rows // most))
 
-    def page_bytes(self, n_rows: int) -> int:
+    def tile_bytes(self, n_rows: int) -> int:
+        """What a page takes, apart from its listed entries."""
         return self.row_bytes * page_capacity(n_rows)
 
 
 def page_capacity(n_rows: int) -> int:
     """Tiles start on a cache line, and have room after them to load a whole word at any row."""
     return -(-(n_rows + MOST_TILE_BYTES) // 64) * 64
-
-
-def pack_layout(bins: Bins, has_missing: Sequence[bool]) -> Layout:
-    """Lets features with few bins share a byte, so that one addition serves them all."""
-    radixes = [
-        max(1, int(count) - (not missing))
-        for count, missing in zip(bins.counts, has_missing, strict=True)
-    ]
-    bundles: list[list[tuple[int, int]]] = []
-    # Indexed by the largest radix that a bundle can still take.
-    by_room: list[list[list[tuple[int, int]]]] = [[] for _ in range(BYTE_CODES + 1)]
-    for feature in sorted(range(len(radixes)), key=lambda feature: -radixes[feature]):
-        radix = radixes[feature]
-        room = next((room for room in range(radix, BYTE_CODES + 1) if by_room[room]), None)
-        bundle = [] if room is None else by_room[room].pop()
-        if not bundle:
-            bundles.append(bundle)
-        bundle.append((feature, radix))
-        by_room[BYTE_CODES // count_codes(bundle)].append(bundle)
-    short = [bundle for bundle in bundles if count_codes(bundle) <= BYTE_CODES]
-    n_tiles = -(-len(short) // MOST_TILE_BYTES)
-    tiles = [short[index::n_tiles] for index in range(n_tiles)]
-    return Layout(tiles + [[each] for each in bundles if count_codes(each) > BYTE_CODES], bins)
-
-
-def count_codes(bundle: Bundle) -> int:
-    n_codes = 1
-    for _, radix in bundle:
-        n_codes *= radix
-    return n_codes

@@ -85,13 +85,13 @@ class LevelCollector:
         self._known, self._counts = self._known.take(to_arrow(kept)), self._counts[kept]
         self.has_overflowed = True
 
-    def finish(self, keep_rare: bool) -> tuple[tuple[str, ...], float]:
-        """The sorted levels, and a lower bound on the share of rows that have one of them."""
+    def finish(self, keep_rare: bool) -> tuple[tuple[str, ...], int]:
+        """The sorted levels, and a lower bound on the rows that have one of them."""
         self._drop_rarest()
         has_few = len(self) <= _BYTE_LEVELS and not self.has_overflowed
         kept = np.flatnonzero(self._counts >= (1 if keep_rare or has_few else _LEAST_ROWS))
         texts = self._known.take(to_arrow(kept)).to_pylist()
-        return tuple(sorted(texts)), int(self._counts[kept].sum()) / self._n_rows
+        return tuple(sorted(texts)), int(self._counts[kept].sum())
 
 
 def _sizes(texts: pa.Array) -> NDArray[np.int32]:

@@ -31,7 +31,7 @@ class Table:
 
     @property
     def array_width(self) -> int | None:
-        return self.data.shape[-1] if isinstance(self.data, np.ndarray) else None
+        return self.data.shape[-1] if isinstance(self.data, np.ndarray) else self.source.width
 
     def schema(self, features: Sequence[Feature], target: Target, params: Params) -> Schema:
         return Schema(tuple(features), target, self.weight, params.missing or {}, self.array_width)

@@ -48,12 +48,10 @@ class Footprint:
         }
         self.row_bytes = {part: size for part, size in row_bytes.items() if size}
         state = sum(self.row_bytes.values())
-        self.total = sum(each.codes_bytes + state * each.n_rows for each in store.segments)
-        self.page = max(
-            each.layout.page_bytes(each.page_rows) + state * each.page_rows
-            for each in store.segments
-        )
-        self.n_pages = sum(-(-each.n_rows // each.page_rows) for each in store.segments)
+        pages = [
+            page.n_bytes + state * page.n_rows for each in store.segments for page in each.pages()
+        ]
+        self.total, self.page, self.n_pages = sum(pages), max(pages), len(pages)
         self.overhang = 2 * FAULT_SPAN * len(self.row_bytes)
 
 
@@ -128,7 +126,7 @@ class RowState:
                 yield Block(margins.reshape(-1, n_rows), self.labels[start:stop], weights)
 
     def load_labels(self, objective: Objective) -> None:
-        pages = ((each, *page[1:]) for each in self.store.segments for page in each.pages())
+        pages = ((each, *page[2:]) for each in self.store.segments for page in each.pages())
         for block, (segment, start, n_rows) in zip(self.blocks(), pages, strict=True):
             block.labels[:] = objective.encode(
                 self.store.read_numbers(segment, LABELS, start, n_rows)
@@ -144,19 +142,17 @@ def _lay_out(
     windows = []
     for (volume, layout), run in itertools.groupby(store.segments, lambda s: (s.volume, s.layout)):
         codes, first = volumes[volume], len(pages)
-        base = codes.bytes.ctypes.data
-        pages += [
-            (base + offset, segment.first_row + start, n_rows, page_capacity(n_rows))
+        spots = [
+            spot._replace(first_row=segment.first_row + spot.first_row)
             for segment in run
-            for offset, start, n_rows in segment.pages()
+            for spot in segment.pages()
         ]
+        base = codes.bytes.ctypes.data
+        pages += [(base + s.offset, s.first_row, s.n_rows, page_capacity(s.n_rows)) for s in spots]
         for start in range(first, len(pages), window_pages):
             stop = min(start + window_pages, len(pages))
-            (address, first_row, _, _), (last_address, last_row, n_rows, _) = (
-                pages[start],
-                pages[stop - 1],
-            )
-            codes_bytes = slice(address - base, last_address - base + layout.page_bytes(n_rows))
-            rows = slice(first_row, last_row + n_rows)
+            head, tail = spots[start - first], spots[stop - 1 - first]
+            codes_bytes = slice(head.offset, tail.offset + tail.n_bytes)
+            rows = slice(head.first_row, tail.first_row + tail.n_rows)
             windows.append(Window(slice(start, stop), rows, layout, codes, codes_bytes))
     return np.array(pages, PAGE), windows

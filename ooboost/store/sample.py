@@ -9,11 +9,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ooboost._ext import survey
+from ooboost.readers import Sparsity
+from ooboost.store.columns import Columns
 
 _MOST_ROWS = 1 << 17
 _LEAST_ROWS = 1 << 13
 _MOST_CELLS = 1 << 22
 _MOST_PIECES = 64
+
+
+class _Pieces:
+    """Arrays of one length that arrive in pieces. The first holds each item's hash."""
+
+    def __init__(self) -> None:
+        self._pieces: list[list[NDArray[Any]]] = []
+
+    def add(self, arrays: Sequence[NDArray[Any]]) -> None:
+        self._pieces = self._pieces or [[] for _ in arrays]
+        for pieces, array in zip(self._pieces, arrays, strict=True):
+            pieces.append(array)
+
+    def has_outgrown(self, size: float) -> bool:
+        return sum(map(len, self._pieces[0])) > size or len(self._pieces[0]) > _MOST_PIECES
+
+    def thin(self, bar: np.uint64) -> list[NDArray[Any]]:
+        """Keeps the items whose hash is at most `bar`, and returns their arrays."""
+        if self._pieces:
+            stays = np.concatenate(self._pieces[0]) <= bar
+            for pieces in self._pieces:
+                pieces[:] = [np.concatenate(pieces)[stays]]
+        return [pieces[0] for pieces in self._pieces]
 
 
 class RowSample:
@@ -26,32 +51,42 @@ class RowSample:
         """Knowing that at least `least_rows` will come spares keeping rows only to drop them."""
         self._size = sample_size(n_columns, max_bins)
         self._seed, self._least_rows = seed, least_rows
-        self._n_rows = 0
-        self._hashes: list[NDArray[np.uint64]] = []
-        self._pieces: list[list[NDArray[Any]]] = [[] for _ in range(n_columns)]
+        self._n_seen = 0
+        self._rows, self._entries = _Pieces(), _Pieces()
+        self._features: list[int] = []
+        self._columns: dict[int, NDArray[Any]] = {}
 
-    def add(self, columns: Sequence[NDArray[Any]], n_rows: int) -> None:
-        hashes = survey.hash_rows(self._seed, self._n_rows, n_rows)
-        self._n_rows += n_rows
+    def add(self, columns: Columns) -> None:
+        hashes = survey.hash_rows(self._seed, self._n_seen, columns.n_rows)
+        self._n_seen += columns.n_rows
         rows = np.flatnonzero(hashes <= self._bar())
-        self._hashes.append(hashes[rows])
-        for pieces, column in zip(self._pieces, columns, strict=True):
-            pieces.append(column.take(rows))
-        if sum(map(len, self._hashes)) > 1.25 * self._size or len(self._hashes) > _MOST_PIECES:
-            self._thin()
+        self._rows.add([hashes[rows], *(column.take(rows) for column in columns.dense)])
+        if columns.sparse is not None:
+            taken = columns.sparse.take(rows)
+            own_hashes = np.repeat(hashes[rows], np.diff(taken.starts))
+            self._entries.add([own_hashes, taken.columns, taken.values])
+        self._features, self._columns = columns.dense_features.tolist(), {}
+        if self._rows.has_outgrown(1.25 * self._size):
+            self._rows.thin(self._bar())
+            self._entries.thin(self._bar())
 
-    def _thin(self) -> None:
-        hashes = np.concatenate(self._hashes)
-        stays = hashes <= self._bar()
-        for pieces in self._pieces:
-            pieces[:] = [np.concatenate(pieces)[stays]]
-        self._hashes = [hashes[stays]]
+    @property
+    def n_rows(self) -> int:
+        return len(self.column(-1))
 
-    def column(self, index: int) -> NDArray[Any]:
-        return np.concatenate(self._pieces[index])[np.concatenate(self._hashes) <= self._bar()]
+    def column(self, feature: int) -> NDArray[Any]:
+        """Of a feature that came dense."""
+        if not self._columns:
+            arrays = self._rows.thin(self._bar())
+            self._columns = dict(zip([-1, *self._features], arrays, strict=True))
+        return self._columns[feature]
+
+    def entries(self) -> list[NDArray[Any]]:
+        """The features and the values of the entries that came sparse."""
+        return self._entries.thin(self._bar())[1:] or [np.zeros(0, np.int32), np.zeros(0)]
 
     def _bar(self) -> np.uint64:
-        return np.uint64(min(2**64 - 1, (self._size << 64) // max(self._n_rows, self._least_rows)))
+        return np.uint64(min(2**64 - 1, (self._size << 64) // max(self._n_seen, self._least_rows)))
 
 
 def sample_size(n_columns: int, max_bins: int) -> int:
@@ -60,8 +95,9 @@ def sample_size(n_columns: int, max_bins: int) -> int:
     return max(_LEAST_ROWS, 8 * max_bins, by_cells)
 
 
-def sample_memory(n_columns: int, max_bins: int, n_rows: int | None) -> int:
+def sample_memory(n_columns: int, sparsity: Sparsity, max_bins: int, n_rows: int | None) -> int:
     size = sample_size(n_columns, max_bins)
     size = min(size, n_rows or size)
-    # Choosing one column's cuts takes about ten arrays of its length.
-    return int(size * 8 * (1.3 * (n_columns + 1) + 10))
+    n_dense = n_columns - int(sparsity.is_sparse.sum())
+    # Choosing one column's cuts takes about ten arrays of its length, and sorting entries eight.
+    return int(size * 8 * (1.3 * (n_dense + 1) + 10 + 8 * sparsity.entries_a_row))

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,15 @@ from ooboost.store.layout import Layout
 from ooboost.store.sources import Fingerprint
 
 CODES, LABELS, WEIGHTS = "codes", "labels", "weights"
+
+
+class PageSpot(NamedTuple):
+    # In the codes file.
+    offset: int
+    n_bytes: int
+    # Within the segment.
+    first_row: int
+    n_rows: int
 
 
 @dataclass(frozen=True)
@@ -36,19 +45,23 @@ class Segment:
     layout: Layout
     # Where its rows came from, in order, with the count from each.
     origins: Sequence[tuple[str, int]]
+    # Each page's rows and bytes, where the layout has a listing, which makes them vary.
+    page_sizes: Sequence[tuple[int, int]] = ()
 
-    def pages(self) -> Iterator[tuple[int, int, int]]:
-        """Each page's offset in the codes file, first row within the segment, and row count."""
-        full_page = self.layout.page_bytes(self.page_rows)
-        for index, start in enumerate(range(0, self.n_rows, self.page_rows)):
+    def pages(self) -> Iterator[PageSpot]:
+        offset, first_row = self.codes_offset, 0
+        for n_rows, n_bytes in self.page_sizes or self._even_sizes():
+            yield PageSpot(offset, n_bytes, first_row, n_rows)
+            offset, first_row = offset + n_bytes, first_row + n_rows
+
+    def _even_sizes(self) -> Iterator[tuple[int, int]]:
+        for start in range(0, self.n_rows, self.page_rows):
             n_rows = min(self.page_rows, self.n_rows - start)
-            yield self.codes_offset + index * full_page, start, n_rows
+            yield n_rows, self.layout.tile_bytes(n_rows)
 
     @property
     def codes_bytes(self) -> int:
-        n_full, rest = divmod(self.n_rows, self.page_rows)
-        last = self.layout.page_bytes(rest) if rest else 0
-        return n_full * self.layout.page_bytes(self.page_rows) + last
+        return sum(page.n_bytes for page in self.pages())
 
 
 class Store(contextlib.AbstractContextManager["Store"]):

@@ -8,49 +8,60 @@ import numpy as np
 
 from ooboost._ext.survey import DistinctValues
 from ooboost.errors import DataError, ResourceError
-from ooboost.objectives import Floats
 from ooboost.params import Params
 from ooboost.progress import logger
-from ooboost.readers import Batch, Kind
+from ooboost.readers import Batch, Kind, Sparsity
 from ooboost.readers.runtime import release_memory
 from ooboost.resources import MIB, Resources
 from ooboost.schema import MAX_CLASSES, Feature, Label, Schema, Target
-from ooboost.store.bins import Bins, choose_cuts
+from ooboost.store.bins import Bins
+from ooboost.store.columns import Columns
+from ooboost.store.cuts import NumberSurvey, number_survey_memory
 from ooboost.store.encoding import levels, numbers
-from ooboost.store.layout import Layout, pack_layout
 from ooboost.store.levels import COLLECTOR_MEMORY, LevelCollector
+from ooboost.store.packing import Occupancy, absent_bins
 from ooboost.store.roles import Table
-from ooboost.store.sample import RowSample, sample_memory
+
+# A feature's name and description, and its share of the arrays that are made for each.
+_FEATURE_BYTES = 500
 
 
 class Survey:
     """Call `add` with every batch, and then `finish`."""
 
     def __init__(
-        self, table: Table, kinds: Mapping[str, Kind], params: Params, n_threads: int
+        self,
+        table: Table,
+        features: Mapping[str, Kind],
+        sparsity: Sparsity,
+        params: Params,
+        n_threads: int,
     ) -> None:
-        """`kinds` lists the features, then the target, then any weight."""
         assert table.target is not None
-        self._table, self._target, self._kinds = table, table.target, kinds
-        self._params, self._n_threads = params, n_threads
-        self._features = [name for name in kinds if name not in (table.target, table.weight)]
-        self._numeric = [name for name in self._features if kinds[name] is not Kind.TEXT]
+        self._table, self._target, self._features = table, table.target, features
+        self._sparsity, self._params, self._n_threads = sparsity, params, n_threads
+        self._target_kind = table.source.kinds[table.target]
+        kinds = {**features, self._target: self._target_kind}
         self._collectors = {name: LevelCollector() for name in kinds if kinds[name] is Kind.TEXT}
-        self._distinct = DistinctValues(len(self._numeric), params.max_bins + 1)
-        self._labels = DistinctValues(1, MAX_CLASSES + 1)
+        is_numeric = np.array([kind is not Kind.TEXT for kind in features.values()])
+        self._dense_numbers = np.flatnonzero(is_numeric & ~sparsity.is_sparse).astype(np.int32)
+        names = list(features)
+        self._dense_names = [names[feature] for feature in self._dense_numbers]
         least_rows = 0 if table.weight is not None else table.source.n_rows or 0
-        self._sample = RowSample(len(self._numeric), params.max_bins, params.seed, least_rows)
+        self._numbers = NumberSurvey(is_numeric, sparsity, params.max_bins, params.seed, least_rows)
+        self._labels = DistinctValues(1, MAX_CLASSES + 1)
         self.n_rows = 0
 
     def add(self, batch: Batch) -> None:
-        numeric = [numbers(batch.columns[name]) for name in self._numeric]
-        self._distinct.add(numeric, batch.n_rows, self._n_threads)
-        self._sample.add(numeric, batch.n_rows)
+        dense = [numbers(batch.columns[name]) for name in self._dense_names]
+        numeric = Columns(batch.n_rows, dense, self._dense_numbers, batch.sparse)
+        self._numbers.add(numeric, self._n_threads)
         for name, collector in self._collectors.items():
             collector.add(levels(batch.columns[name]))
         classes = self._collectors.get(self._target)
         if classes is None:
-            self._labels.add([numbers(batch.columns[self._target])], batch.n_rows, 1)
+            labels = [numbers(batch.columns[self._target])]
+            self._labels.add(Columns(batch.n_rows, labels, np.zeros(1, np.int32)), 1)
         elif classes.has_overflowed or len(classes) > MAX_CLASSES:
             raise DataError(
                 f"The target {self._target!r} has more than {MAX_CLASSES} distinct text labels, "
@@ -78,36 +89,34 @@ class Survey:
                 f"free text, or set memory to {enough // MIB}MB."
             )
 
-    def finish(self) -> tuple[Schema, Bins, Layout]:
-        features, has_missing = [], []
-        cuts: list[Floats | None] = []
-        numeric_index = {name: index for index, name in enumerate(self._numeric)}
-        for name in self._features:
-            if name in self._collectors:
-                found, share = self._finish_levels(name)
-                features.append(Feature(name, Kind.TEXT.value, found))
-                cuts.append(None)
-                has_missing.append(share < 1)
-            else:
-                features.append(Feature(name, self._kinds[name].value))
-                cuts.append(self._cuts(numeric_index[name]))
-                has_missing.append(self._distinct.has_missing(numeric_index[name]))
-        del self._sample
-        target = Target(self._target, self._kinds[self._target].value, self._finish_labels())
-        schema = self._table.schema(features, target, self._params)
-        bins = Bins(features, cuts)
+    def finish(self) -> tuple[Schema, Bins, Occupancy]:
+        n_zeros, n_missing = self._numbers.count_blanks()
+        cuts, cut_counts = self._numbers.choose_cuts()
+        del self._numbers
+        features = []
+        for index, (name, kind) in enumerate(self._features.items()):
+            found = None
+            if kind is Kind.TEXT:
+                found, n_covered = self._finish_levels(name)
+                n_missing[index] = self.n_rows - n_covered
+            features.append(Feature(name, kind.value, found))
+        target = Target(self._target, self._target_kind.value, self._finish_labels())
         self._collectors.clear()
-        return schema, bins, pack_layout(bins, has_missing)
+        bins = Bins(features, cuts, cut_counts)
+        is_mostly_zero = np.where(
+            self._sparsity.is_sparse, self._sparsity.absent == 0, n_zeros > n_missing
+        )
+        occupancy = Occupancy(
+            has_missing=n_missing > 0,
+            usual_bins=absent_bins(bins, is_mostly_zero),
+            unusual_shares=1 - np.where(is_mostly_zero, n_zeros, n_missing) / self.n_rows,
+        )
+        return self._table.schema(features, target, self._params), bins, occupancy
 
-    def _cuts(self, index: int) -> Floats:
-        distinct, infinities = self._distinct.values(index), self._distinct.infinities(index)
-        has_few = len(distinct) + sum(infinities) <= self._params.max_bins
-        sample = distinct if has_few else self._sample.column(index)
-        return choose_cuts(distinct, sample, infinities, self._params.max_bins)
-
-    def _finish_levels(self, name: str) -> tuple[tuple[str, ...], float]:
+    def _finish_levels(self, name: str) -> tuple[tuple[str, ...], int]:
         collector = self._collectors[name]
-        found, share = collector.finish(keep_rare=name == self._target)
+        found, n_covered = collector.finish(keep_rare=name == self._target)
+        share = n_covered / self.n_rows
         if collector.has_overflowed or (len(found) < len(collector) and share < 0.5):
             logger.warning(
                 "Column %r has %s%s levels, and may be an id to drop. Its %s common levels cover "
@@ -120,24 +129,26 @@ class Survey:
                 ),
                 100 * share,
             )
-        return found, share
+        return found, n_covered
 
     def _finish_labels(self) -> tuple[Label, ...] | None:
         if self._target in self._collectors:
             return self._finish_levels(self._target)[0]
-        values = self._labels.values(0)
+        zero = [0.0] * bool(self._labels.tallies["n_zeros"][0])
+        values = np.sort(np.r_[self._labels.values(), zero])
         if len(values) > MAX_CLASSES:
             return None
-        if self._kinds[self._target] is Kind.BOOLEAN:
+        if self._target_kind is Kind.BOOLEAN:
             return tuple(map(bool, values))
         is_whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**63
         return tuple(map(int if is_whole else float, values))
 
 
-def survey_memory(kinds: Mapping[str, Kind], max_bins: int, n_rows: int | None) -> int:
+def survey_memory(
+    kinds: Mapping[str, Kind], sparsity: Sparsity, max_bins: int, n_rows: int | None
+) -> int:
     n_text = sum(kind is Kind.TEXT for kind in kinds.values())
-    n_numeric = len(kinds) - n_text
     # Room for one id-like column. Most text columns have few levels, and take next to nothing.
-    text = COLLECTOR_MEMORY * bool(n_text)
-    tables = n_numeric * 8 * 2 ** (8 * max_bins + 7).bit_length()
-    return sample_memory(n_numeric, max_bins, n_rows) + tables + text + (n_text << 16)
+    text = COLLECTOR_MEMORY * bool(n_text) + (n_text << 16)
+    numeric = number_survey_memory(len(kinds) - n_text, sparsity, max_bins, n_rows)
+    return text + numeric + _FEATURE_BYTES * len(kinds)

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import IO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ooboost._ext.binning import Binner
 from ooboost.store.bins import Bins
 from ooboost.store.encoding import Rows
 from ooboost.store.layout import Layout, page_capacity
+from ooboost.store.listing import PageListing
 from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment
 
 # Segments end where a source file does, but small files share one, so that pages stay full.
@@ -23,12 +25,15 @@ class PageWriter:
         self,
         bins: Bins,
         layout: Layout,
+        is_sparse: NDArray[np.bool_],
         n_rows: int | None,
         create_file: Callable[[str], IO[bytes]],
         n_threads: int,
     ) -> None:
         self._layout, self._create_file, self._n_threads = layout, create_file, n_threads
-        self._binner = Binner(layout.placements, bins.cuts)
+        self._binner = Binner(layout.placements, bins, is_sparse)
+        self._listing = PageListing(layout) if len(layout.listed) else None
+        self._page_sizes: list[tuple[int, int]] = []
         self._page_rows = layout.page_rows(n_rows)
         self._page = np.zeros((layout.row_bytes, page_capacity(self._page_rows)), np.uint8)
         self._filled = 0
@@ -46,14 +51,18 @@ class PageWriter:
         self._write(LABELS, rows.labels.data)
         if rows.weights is not None:
             self._write(WEIGHTS, rows.weights.data)
+        if self._listing is not None:
+            starts, entries = self._binner.list_entries(rows.columns, self._n_threads)
         start = 0
         while start < n_rows:
-            size = min(n_rows - start, self._page_rows - self._filled)
-            columns = [column[start : start + size] for column in rows.columns]
-            self._binner.fill(columns, size, self._page, self._filled, self._n_threads)
+            size = offered = min(n_rows - start, self._page_rows - self._filled)
+            if self._listing is not None:
+                size = self._listing.take_rows(starts[start : start + size + 1], entries)
+            part = rows.columns.slice(start, start + size)
+            self._binner.fill(part, self._page, self._filled, self._n_threads)
             start += size
             self._filled += size
-            if self._filled == self._page_rows:
+            if self._filled == self._page_rows or size < offered:
                 self._end_page()
 
     def finish(self) -> None:
@@ -64,8 +73,13 @@ class PageWriter:
     def _end_page(self) -> None:
         # A segment's last page is shorter, and so are its tiles.
         capacity = page_capacity(self._filled)
-        for start, row_bytes, _, _ in self._layout.tiles.tolist():
-            self._write(CODES, self._page[start:].ravel()[: row_bytes * capacity].data)
+        tiles = self._layout.tiles[: len(self._layout.bundles_by_tile)].tolist()
+        parts = [self._page[start:].ravel()[: width * capacity] for start, width, _, _ in tiles]
+        if self._listing is not None:
+            parts += self._listing.end_page()
+            self._page_sizes.append((self._filled, sum(part.nbytes for part in parts)))
+        for part in parts:
+            self._write(CODES, part.data)
         self._page[:] = self._filled = 0
 
     def _end_segment(self) -> None:
@@ -82,9 +96,10 @@ class PageWriter:
             page_rows=self._page_rows,
             layout=self._layout,
             origins=list(self._origins.items()),
+            page_sizes=self._page_sizes,
         )
         self.segments.append(segment)
-        self._origins = {}
+        self._origins, self._page_sizes = {}, []
 
     def _write(self, part: str, data: bytes | memoryview) -> None:
         name = f"{self._volume}.{part}"

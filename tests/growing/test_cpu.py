@@ -43,7 +43,7 @@ def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_th
     rounded = np.rint(pairs.astype(float) * [32767, 65535])
 
     nodes = np.zeros(5, NODE)
-    first, second = store.bins.cuts[0], store.bins.cuts[-1]
+    first, second = store.bins.cuts_of(0), store.bins.cuts_of(len(sizes) - 1)
     nodes[0] = (first[len(first) // 2], 0, 1, 0, 0, 1)
     nodes[2] = (second[len(second) // 3], len(sizes) - 1, 3, 0, 0, 0)
     goes_left = ~(matrix[:, 0] >= nodes[0]["threshold"])
@@ -55,7 +55,8 @@ def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_th
         shard.sum_nodes(Splits(nodes, np.zeros(1, np.uint8), split), built, histograms, built)
 
     assert shard.count_rows(ids(*range(5))).tolist() == [each.sum() for each in members]
-    for feature, (column, cuts) in enumerate(zip(matrix.T, store.bins.cuts, strict=True)):
+    for feature, column in enumerate(matrix.T):
+        cuts = store.bins.cuts_of(feature)
         bins = np.where(np.isnan(column), len(cuts) + 1, np.searchsorted(cuts, column, "right"))
         own = slice(*store.bins.starts[feature : feature + 2])
         for node, rows in enumerate(members):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import ooboost
 from ooboost.readers import Levels
 from ooboost.store import levels
-from ooboost.store.bins import thresholds_between
+from ooboost.store.columns import Columns
+from ooboost.store.cuts import thresholds_between
 from ooboost.store.sample import RowSample
 from tests.tables import fit_exactly, splits_of
 
@@ -18,7 +19,7 @@ def cuts_of(tmp_path):
     def cuts(column, **options):
         labels = np.arange(len(column)) % 2
         with ooboost.prepare({"x": column}, tmp_path / "store", labels, **options) as store:
-            return store.bins.cuts[0]
+            return store.bins.cuts_of(0)
 
     return cuts
 
@@ -82,7 +83,7 @@ def test_the_sample_does_not_depend_on_batches(batch, known):
     def sampled(size, least_rows):
         sample = RowSample(1, 255, 0, least_rows)
         for rows in np.array_split(np.arange(500_000), range(size, 500_000, size)):
-            sample.add([rows], len(rows))
+            sample.add(Columns(len(rows), [rows], np.zeros(1, np.int32)))
         return sample.column(0)
 
     np.testing.assert_array_equal(sampled(batch, known), sampled(500_000, 0))

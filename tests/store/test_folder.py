@@ -5,7 +5,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooboost
-from ooboost.store.layout import pack_layout
 from ooboost.store.store import Segment
 from tests.tables import mixed_table
 
@@ -91,12 +90,11 @@ def test_training_on_a_file_leaves_nothing_in_work_dir(source, tmp_path):
 
 
 def test_offsets_go_past_32_bits(store):
-    bins = ooboost.open_store(store).bins
-    layout = pack_layout(bins, [True] * len(bins.counts))
+    layout = ooboost.open_store(store).segments[0].layout
     segment = Segment("", 0, 0, 0, 2**32 + 5, 65_536, layout, [])
-    *_, (offset, first_row, n_rows) = segment.pages()
+    *_, (offset, n_bytes, first_row, n_rows) = segment.pages()
     assert (first_row, n_rows) == (2**32, 5)
-    assert offset + layout.page_bytes(5) == segment.codes_bytes > 2**32 * layout.row_bytes
+    assert offset + n_bytes == segment.codes_bytes > 2**32 * layout.row_bytes
 
 
 def test_a_partitioned_source_is_read_again_as_it_was_and_new_files_are_noticed(tmp_path, caplog):

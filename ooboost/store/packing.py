@@ -1,0 +1,82 @@
+"""Chooses a layout: which features are listed, and which share a byte."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ooboost.objectives import Floats
+from ooboost.readers import Sparsity
+from ooboost.store.bins import Bins
+from ooboost.store.layout import BYTE_CODES, DIGITS, MOST_TILE_BYTES, Layout
+
+ENTRY_BYTES = 6
+# A listing costs time for every row, so it must save this many bytes a row, or be very wide.
+_LEAST_SAVED_BYTES = 16
+_MANY_FEATURES = 1024
+
+
+class Occupancy(NamedTuple):
+    """How each feature's rows are spread over its bins."""
+
+    has_missing: NDArray[np.bool_]
+    # The bin of its zeros or of its missing values, and at most what share of rows is in another.
+    usual_bins: NDArray[np.integer]
+    unusual_shares: Floats
+
+    @classmethod
+    def like(cls, known: Layout, bins: Bins, sparsity: Sparsity) -> Occupancy:
+        """For rows that are yet to be read, so that every feature may have missing values."""
+        is_listed = np.isin(np.arange(len(bins.counts)), known.listed)
+        is_mostly_zero = np.where(
+            sparsity.is_sparse,
+            sparsity.absent == 0,
+            known.digits["usual"] != known.digits["missing"],
+        )
+        return cls(
+            np.ones_like(is_listed), absent_bins(bins, is_mostly_zero), 1 - is_listed.astype(float)
+        )
+
+
+def absent_bins(bins: Bins, is_zero: NDArray[np.bool_]) -> NDArray[np.integer]:
+    return np.where(is_zero, bins.zero_bins, bins.counts - 1)
+
+
+def pack_layout(bins: Bins, occupancy: Occupancy) -> Layout:
+    digits = np.zeros(len(bins.counts), DIGITS)
+    digits["radix"] = radixes = np.maximum(1, bins.counts - ~occupancy.has_missing)
+    digits["missing"], digits["usual"] = bins.counts - 1, occupancy.usual_bins
+    tiled_bytes = np.where(radixes > BYTE_CODES, 2, np.log2(radixes) / 8)
+    saved_bytes = tiled_bytes - ENTRY_BYTES * occupancy.unusual_shares
+    is_listed = saved_bytes >= 0
+    if saved_bytes[is_listed].sum() < _LEAST_SAVED_BYTES and is_listed.sum() < _MANY_FEATURES:
+        is_listed[:] = False
+    tiled = np.flatnonzero(~is_listed)
+    return Layout(
+        _pack_tiles(dict(zip(tiled.tolist(), radixes[tiled].tolist(), strict=True))), digits, bins
+    )
+
+
+def estimate_row_bytes(layout: Layout, occupancy: Occupancy) -> float:
+    return layout.row_bytes + ENTRY_BYTES * occupancy.unusual_shares[layout.listed].sum()
+
+
+def _pack_tiles(radixes: dict[int, int]) -> list[list[list[int]]]:
+    """Lets features with few bins share a byte, so that one addition serves them all."""
+    short: list[list[int]] = []
+    # Indexed by the largest radix that a bundle can still take.
+    by_room: list[list[list[int]]] = [[] for _ in range(BYTE_CODES + 1)]
+    long = [feature for feature in radixes if radixes[feature] > BYTE_CODES]
+    for feature in sorted(radixes, key=lambda feature: -radixes[feature])[len(long) :]:
+        rooms = range(radixes[feature], BYTE_CODES + 1)
+        room = next((room for room in rooms if by_room[room]), None)
+        bundle = [] if room is None else by_room[room].pop()
+        if not bundle:
+            short.append(bundle)
+        bundle.append(feature)
+        by_room[BYTE_CODES // math.prod(radixes[each] for each in bundle)].append(bundle)
+    n_tiles = -(-len(short) // MOST_TILE_BYTES)
+    return [short[index::n_tiles] for index in range(n_tiles)] + [[[each]] for each in long]
