@@ -1,18 +1,12 @@
 """Turns raw values into the codes and listed entries of a page."""
 import numpy as np
 
+from bins cimport BLOCK, find_bin, find_bins
 from columns cimport Entries, describe, describe_entries, entry_value, load_block
-from cpu cimport dispatched
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 from pages cimport LISTED, Placement
-
-
-cdef enum:
-    BLOCK = 1024
-    LANES = 8  # searches in flight at once, to hide the latency of their loads
-    FEW_CUTS = 15  # up to here, comparing with every cut in vectors beats searching
 
 
 cdef struct Rows:
@@ -118,11 +112,7 @@ cdef class Binner:
         cursor[0] += 1
 
     cdef inline int32_t bin_of(self, const Placement* place, double value) noexcept nogil:
-        cdef int32_t found
-        if value != value:
-            return place.missing
-        search_lanes(&value, 1, &self.bin_values[place.first_bin], place.missing, &found)
-        return found
+        return find_bin(value, &self.bin_values[place.first_bin], place.missing)
 
     cdef void fill_block(
         self, const Rows* rows, int64_t start, int64_t size, uint8_t* page, int64_t capacity,
@@ -131,7 +121,6 @@ cdef class Binner:
         cdef double[BLOCK] values
         cdef int32_t[BLOCK] bins
         cdef const Placement* place
-        cdef const double* lowest
         cdef int64_t column, feature
         memset(values, 0, sizeof(values))
         for column in range(rows.n_dense):
@@ -139,15 +128,11 @@ cdef class Binner:
             place = &self.placements[feature]
             if place.tile.code_bytes == LISTED:
                 continue
-            lowest = &self.bin_values[place.first_bin]
             load_block(rows.dense + 2 * column, start, size, values)
-            if self.is_categorical[feature]:
-                copy_codes(values, size, bins)
-            elif place.missing - 1 <= FEW_CUTS:
-                count_cuts(values, size, lowest + 1, place.missing - 1, bins)
-            else:
-                search_cuts(values, size, lowest, place.missing, bins)
-            mark_missing(values, size, place.missing, bins)
+            find_bins(
+                values, size, &self.bin_values[place.first_bin], place.missing,
+                self.is_categorical[feature], bins,
+            )
             add_codes(bins, size, place, code_at(page, capacity, at, place))
         if self.sparse_in_tiles.shape[0]:
             self.fill_from_entries(&rows.entries, start, size, page, capacity, at)
@@ -180,59 +165,6 @@ cdef inline uint8_t* code_at(
     uint8_t* page, int64_t capacity, int64_t row, const Placement* place
 ) noexcept nogil:
     return page + place.tile.start * capacity + row * place.tile.row_bytes + place.offset
-
-
-cdef dispatched copy_codes(const double* values, int64_t size, int32_t* bins) noexcept nogil:
-    cdef int64_t row
-    for row in range(size):
-        bins[row] = <int32_t>(values[row] if values[row] >= 0 else 0.0)
-
-
-cdef dispatched count_cuts(
-    const double* values, int64_t size, const double* cuts, int64_t n_cuts, int32_t* bins
-) noexcept nogil:
-    cdef int64_t[BLOCK] counts
-    cdef int64_t row, cut
-    memset(counts, 0, sizeof(counts))
-    for cut in range(n_cuts):
-        for row in range(size):
-            counts[row] += values[row] >= cuts[cut]
-    for row in range(size):
-        bins[row] = <int32_t>counts[row]
-
-
-cdef inline void search_lanes(
-    const double* values, int64_t n_lanes, const double* lowest, int64_t n_bins, int32_t* bins
-) noexcept nogil:
-    """Finds the last bin whose lowest value is at most the lane's."""
-    cdef int64_t[LANES] found
-    cdef int64_t lane, half
-    for lane in range(n_lanes):
-        found[lane] = 0
-    while n_bins > 1:
-        half = n_bins >> 1
-        for lane in range(n_lanes):
-            found[lane] += half & -<int64_t>(values[lane] >= (lowest + half)[found[lane]])
-        n_bins -= half
-    for lane in range(n_lanes):
-        bins[lane] = <int32_t>found[lane]
-
-
-cdef void search_cuts(
-    const double* values, int64_t size, const double* lowest, int64_t n_bins, int32_t* bins
-) noexcept nogil:
-    cdef int64_t row = 0
-    while row < size:
-        search_lanes(values + row, LANES, lowest, n_bins, bins + row)
-        row += LANES
-
-
-cdef dispatched mark_missing(
-    const double* values, int64_t size, int32_t missing, int32_t* bins
-) noexcept nogil:
-    cdef int64_t row
-    for row in range(size):
-        bins[row] = bins[row] if values[row] == values[row] else missing
 
 
 cdef inline void add_code(int32_t digit, const Placement* place, uint8_t* code) noexcept nogil:

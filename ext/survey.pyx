@@ -5,15 +5,14 @@ from columns cimport Entries, describe, describe_entries, entry_value, load_bloc
 from cpu cimport dispatched
 from cython cimport no_gc_clear
 from cython.parallel cimport prange
-from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 from rules cimport ROUNDER, bits_of, draw, nearest_integer
 
 TALLY = np.dtype([
-    ("n_seen", "i8"), ("n_zeros", "i8"), ("n_missing", "i8"), ("has_lowest", "i8"),
-    ("has_highest", "i8"), ("n_distinct", "i4"), ("bits", "i4"), ("small_seen", "u8"),
+    ("n_seen", "i8"), ("n_zeros", "i8"), ("n_missing", "i8"), ("lowest", "i8"),
+    ("highest", "i8"), ("n_distinct", "i4"), ("bits", "i4"), ("small_seen", "u8"),
     ("table", "u8"),
 ])
 
@@ -31,8 +30,8 @@ cdef struct Tally:
     int64_t n_seen
     int64_t n_zeros
     int64_t n_missing
-    int64_t has_lowest  # -inf
-    int64_t has_highest
+    int64_t lowest  # as `sortable` makes it
+    int64_t highest
     int32_t n_distinct
     int32_t bits  # of a slot's number
     uint64_t small_seen  # a bit for each whole number from 0 to 62 that has been seen
@@ -67,6 +66,7 @@ cdef class DistinctValues:
 
     def __init__(self, n_features, limit):
         self.tally_at = self.tallies = np.zeros(n_features, TALLY)
+        self.tallies["lowest"], self.tallies["highest"] = INT64_MAX, INT64_MIN
         self.limit, self.n_features = limit, n_features
 
     def __dealloc__(self):
@@ -86,6 +86,11 @@ cdef class DistinctValues:
                 self.add_entry(&self.tally_at[entries.columns[index]], entry_value(&entries, index))
         if self.is_out_of_memory:
             raise MemoryError
+
+    def ranges(self):
+        """Each feature's lowest and highest value, or NaN where it has none."""
+        keys = np.column_stack([self.tallies["lowest"], self.tallies["highest"]])
+        return np.where(keys < 0, keys ^ INT64_MAX, keys).view(np.float64)
 
     def values(self):
         """Feature after feature, each in no set order."""
@@ -172,12 +177,19 @@ cdef inline int64_t* find_slot(const Tally* tally, int64_t key) noexcept nogil:
     return table + slot
 
 
+cdef inline int64_t sortable(double value) noexcept nogil:
+    """An integer that sorts like the number. Unlike a double's, its extremes vectorize."""
+    cdef int64_t bits = bits_of(value + 0.0)
+    return bits ^ ((bits >> 63) & INT64_MAX)
+
+
 cdef inline void count_one(double value, Tally* tally) noexcept nogil:
+    cdef int64_t key = sortable(value), is_missing = -<int64_t>(value != value)
     tally.n_seen += 1
     tally.n_zeros += value == 0
-    tally.n_missing += value != value
-    tally.has_lowest |= value == -INFINITY
-    tally.has_highest |= value == INFINITY
+    tally.n_missing -= is_missing
+    tally.lowest = min(tally.lowest, (key & ~is_missing) | (INT64_MAX & is_missing))
+    tally.highest = max(tally.highest, (key & ~is_missing) | (INT64_MIN & is_missing))
 
 
 cdef dispatched count_specials(const double* block, int64_t size, Tally* tally) noexcept nogil:

@@ -11,6 +11,7 @@ from ooboost.boosting.plan import estimate_least_memory
 from ooboost.boosting.validation import open_validation
 from ooboost.errors import DataError, ParameterError
 from ooboost.files import PathLike
+from ooboost.inspection.subjects import inspect
 from ooboost.metrics import choose_metrics
 from ooboost.model.model import Model, load
 from ooboost.objectives import choose_objective
@@ -19,12 +20,12 @@ from ooboost.progress import logger, showing_progress
 from ooboost.readers import ReadOptions, Sparsity, open_source
 from ooboost.resources import Resources
 from ooboost.schema import Feature, Schema, Target
-from ooboost.store.folder import create_store, is_store, open_store
+from ooboost.store.folder import create_store, is_store, open_store, opening_store
 from ooboost.store.ingest import Destination, ingest, ingest_like
-from ooboost.store.roles import Table, choose_features, open_table
+from ooboost.store.roles import Table, choose_features, open_training_table
 from ooboost.store.store import Store
 
-__all__ = ["Model", "Store", "load", "open_store", "prepare", "train"]
+__all__ = ["Model", "Store", "inspect", "load", "open_store", "prepare", "train"]
 
 
 def prepare(data: Any, path: PathLike, target: Any = None, **options: Any) -> Store:
@@ -53,7 +54,7 @@ def train(data: Any, target: Any = None, **options: Any) -> Model:
     resources = Resources(params)
     with showing_progress(params.verbose), contextlib.ExitStack() as opened:
         if is_store(data):
-            store = data if isinstance(data, Store) else opened.enter_context(open_store(data))
+            store = opened.enter_context(opening_store(data))
             _check_store(store, params, {name for name in options if options[name] is not None})
             tables = open_validation(store.schema, params, None)
         else:
@@ -75,12 +76,10 @@ def train(data: Any, target: Any = None, **options: Any) -> Model:
 
 
 def _open_training_table(data: Any, params: Params) -> Table:
-    table = open_table(data, params, params.missing or {}, params.target, params.weight)
-    if table.target is not None:
-        return table
-    if table.source.label is None:
+    table = open_training_table(data, params)
+    if table.target is None:
         raise ParameterError("Name the column to predict with target.")
-    return open_table(data, params, params.missing or {}, table.source.label, params.weight)
+    return table
 
 
 def _ingest_for_training(table: Table, params: Params, resources: Resources) -> Store:
@@ -102,8 +101,6 @@ def _outline(table: Table, params: Params) -> Schema:
 
 def _check_store(store: Store, params: Params, given: set[str]) -> None:
     """Columns and bins were settled when the store was made, and may only be repeated."""
-    if not store.close.alive:
-        raise ParameterError("That store has been closed. Open it again with open_store.")
     for name in given & {*params.of_groups(COLUMNS, BINS), "where"} - {"seed"}:
         if _as_saved(getattr(params, name)) != _as_saved(store.settings[name]):
             raise ParameterError(

@@ -14,7 +14,14 @@ import click
 import ooboost
 from ooboost import checks
 from ooboost.errors import OOBoostError, ParameterError
-from ooboost.params import PREPARE_GROUPS, SCORE_GROUPS, TRAIN_GROUPS, fields_of, suggest
+from ooboost.params import (
+    INSPECT_GROUPS,
+    PREPARE_GROUPS,
+    SCORE_GROUPS,
+    TRAIN_GROUPS,
+    fields_of,
+    suggest,
+)
 from ooboost.signals import unwinding_on_signals
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -181,3 +188,19 @@ def evaluate(model: str, data: Sequence[str], as_json: bool, **options: Any) -> 
     found = ooboost.load(model).evaluate(_data(data), **options)
     lines = (f"{name}\t{value:.6g}" for name, value in found.items())
     click.echo(json.dumps(found) if as_json else "\n".join(lines))
+
+
+@main.command(cls=_Command)
+@click.argument("data", nargs=-1, required=True)
+@click.option(
+    "--against",
+    multiple=True,
+    metavar="REFERENCE",
+    help="Data, a store or a model. Show how far each feature has drifted from it.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_parameters(INSPECT_GROUPS)
+def inspect(data: Sequence[str], against: Sequence[str], as_json: bool, **options: Any) -> None:
+    """Show how DATA is read, and what training on it needs. DATA may also be a model."""
+    report = ooboost.inspect(_data(data), against=_data(against) or None, **options)
+    click.echo(report.to_json() if as_json else report)

@@ -50,12 +50,15 @@ class Resources:
 
     def require_memory(self, n_bytes: int, job: str) -> None:
         if n_bytes > self.spare_memory():
-            # The process is never quite the same size twice, so the advice leaves some room.
-            least = math.ceil((self._used_memory() + _HEADROOM + n_bytes) / MIB) + 8
             raise ResourceError(
                 f"A memory budget of {format_size(self.memory)} is too small to {job}. "
-                f"Set memory to at least {least}MB."
+                f"Set memory to at least {math.ceil(self.budget_for(n_bytes) / MIB)}MB."
             )
+
+    def budget_for(self, n_bytes: int) -> int:
+        """The budget that would leave `n_bytes` to spare."""
+        # The process is never quite the same size twice, so this leaves some room.
+        return self._used_memory() + _HEADROOM + n_bytes + 8 * MIB
 
     def _used_memory(self) -> int:
         return max(0, self._process.memory_info().rss - self._baseline)

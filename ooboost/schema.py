@@ -9,6 +9,8 @@ from typing import Any
 MAX_CLASSES = 1000
 
 Label = bool | int | float | str
+# The values that mean missing, by column. The key "*" stands for every feature.
+Missing = Mapping[str, list[float | str]]
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Schema:
     features: tuple[Feature, ...]
     target: Target
     weight: str | None
-    missing: Mapping[str, list[float | str]]
+    missing: Missing
     # The columns of the matrix that was trained on, which only their position tells apart.
     array_width: int | None = None
 

@@ -13,6 +13,7 @@ from tests.tables import ROOT
 LAYERS = [
     {"cli", "__main__"},
     {"api", "__init__"},
+    {"inspection"},
     {"boosting"},
     {"growing"},
     {"model"},

@@ -7,19 +7,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ooboost.boosting.plan import make_plan, tree_memory
+from ooboost.boosting.plan import open_shards, tree_memory
 from ooboost.boosting.watching import Watcher
-from ooboost.growing.cpu import CpuShard
 from ooboost.growing.fixed_point import choose_fixed_point
 from ooboost.growing.grower import Grower, TreeTooLargeError
-from ooboost.growing.shard import Shard, Splits
+from ooboost.growing.shard import Shard, Splits, count_bins
 from ooboost.model.ensemble import Ensemble
+from ooboost.model.profile import MOST_PROFILED_FEATURES, make_profile
 from ooboost.model.tree import Forest, Tree
 from ooboost.objectives import Objective
 from ooboost.params import BINS, ENSEMBLE, TREES, Params
 from ooboost.progress import Progress, logger
 from ooboost.resources import Resources, format_size
-from ooboost.store.row_state import Footprint, RowState
 from ooboost.store.store import Store
 
 
@@ -37,22 +36,14 @@ class Booster:
             params, **{k: store.settings[k] for k in params.of_groups(BINS)}
         )
         n_threads = resources.n_threads
-        footprints = [
-            Footprint(each, objective.n_outputs, grows_trees=each is store)
-            for each in (store, *valid.values())
-        ]
-        self._plan = plan = make_plan(footprints, params, resources)
-        shards: list[Shard] = [
-            CpuShard(
-                RowState(footprint, resident_bytes, plan.window_bytes, resources),
-                objective,
-                plan.room.n_builds if footprint.store is store else 0,
-                n_threads,
-            )
-            for footprint, resident_bytes in zip(footprints, plan.resident_bytes, strict=True)
-        ]
+        plan, shards = open_shards([store, *valid.values()], objective, params, resources)
+        self._plan = plan
         self.shard, self._valid = shards[0], dict(zip(valid, shards[1:], strict=True))
         self._grower = Grower(self.shard, store.bins, params, plan.room, n_threads)
+        self._profile = None
+        if len(store.schema.features) <= MOST_PROFILED_FEATURES:
+            counts = count_bins(self.shard, self._grower.histograms)
+            self._profile = make_profile(store.bins, counts)
         watched = self._valid or ({"train": self.shard} if params.metrics else {})
         self._watcher = Watcher(watched, objective, params, n_threads)
 
@@ -104,7 +95,7 @@ class Booster:
             )
         return Ensemble(
             *(self._schema, self._objective, self._intercept, forest),
-            *(kept_params, watcher.history, stopped_by),
+            *(kept_params, watcher.history, stopped_by, self._profile),
         )
 
     def _boost_round(self) -> list[Tree]:

@@ -6,15 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ooboost._ext.histograms import SCRATCH_BYTES
+from ooboost.growing.cpu import CpuShard
 from ooboost.growing.grower import Room
+from ooboost.growing.shard import Shard
 from ooboost.metrics import metric_memory
 from ooboost.model.tree import Tree
+from ooboost.objectives import Objective
 from ooboost.params import Params
 from ooboost.readers import Sparsity
 from ooboost.resources import MIB, Resources
+from ooboost.store.bins import Bins
 from ooboost.store.layout import BYTE_CODES, MAX_PAGE_BYTES, MAX_PAGE_ROWS
-from ooboost.store.packing import ENTRY_BYTES
-from ooboost.store.row_state import Footprint
+from ooboost.store.packing import typical_row_bytes
+from ooboost.store.row_state import Footprint, RowState
+from ooboost.store.store import Store
 
 # Trees are held once as they grow, and again when they are joined and then scored.
 _TREE_COPIES = 3
@@ -49,8 +54,7 @@ def estimate_least_memory(sparsity: Sparsity, params: Params, n_threads: int) ->
     n_sparse = int(sparsity.is_sparse.sum())
     n_dense = len(sparsity.is_sparse) - n_sparse
     histogram = 16 * (n_dense * max(BYTE_CODES, params.max_bins + 1) + 2 * n_sparse)
-    row_bytes = n_dense + int(ENTRY_BYTES * sparsity.entries_a_row)
-    page = min(MAX_PAGE_BYTES, row_bytes * MAX_PAGE_ROWS) + 34 * MAX_PAGE_ROWS
+    page = min(MAX_PAGE_BYTES, typical_row_bytes(sparsity) * MAX_PAGE_ROWS) + 34 * MAX_PAGE_ROWS
     fixed = _fixed_bytes(params, n_threads, 1 + (params.valid is not None))
     return fixed + _LEAST_MODEL_BYTES + 2 * (1 + n_threads) * histogram + page + 24 * MIB
 
@@ -59,56 +63,86 @@ def _fixed_bytes(params: Params, n_threads: int, n_shards: int) -> int:
     return _WORKING_BYTES + n_shards * n_threads * SCRATCH_BYTES + metric_memory(params.metrics)
 
 
-def make_plan(footprints: Sequence[Footprint], params: Params, resources: Resources) -> Plan:
-    """The first footprint is the training rows'."""
-    store, n_threads = footprints[0].store, resources.n_threads
-    by_depth = 1 << min(params.depth_limit or 62, 62)
-    n_leaves = min(store.n_rows, by_depth, params.leaf_limit or by_depth)
-    # Leaf-wise growth expands some nodes that it does not keep.
-    wanted_nodes = min(8 * n_leaves, 2 * min(by_depth, store.n_rows))
-    least_nodes = min(wanted_nodes, _LEAST_NODES)
-    set_bytes = 2 * store.bins.max_level_bytes
-    n_pages = sum(each.n_pages for each in footprints)
-    route_bytes = max(BYTE_CODES, int(store.bins.counts.max()))
-    node_bytes = _GROWING_NODE_BYTES + 4 * set_bytes + route_bytes // 2 + _SPAN_BYTES * n_pages
-    fixed = _fixed_bytes(params, n_threads, len(footprints)) + least_nodes * node_bytes
+class Demands:
+    """What each part of training takes, in bytes. The first footprint is the training rows'."""
 
-    slot_bytes = 16 * len(store.bins.values)
-    n_cells = max(segment.layout.n_cells for segment in store.segments)
-    build_bytes = 16 * n_cells * n_threads
-    least_histograms = 2 * (slot_bytes + build_bytes)
-    all_rows = sum(each.total for each in footprints)
-    page, overhang = (
-        max(each.page for each in footprints),
-        max(each.overhang for each in footprints),
-    )
-    least_rows = min(all_rows, page + overhang)
-    least = fixed + least_histograms + _LEAST_MODEL_BYTES + least_rows
-    resources.require_memory(least, "train on these rows")
-    spare = max(0, resources.spare_memory() - least)
+    def __init__(
+        self, bins: Bins, footprints: Sequence[Footprint], params: Params, n_threads: int
+    ) -> None:
+        training = footprints[0]
+        by_depth = 1 << min(params.depth_limit or 62, 62)
+        n_leaves = min(training.n_rows, by_depth, params.leaf_limit or by_depth)
+        # Leaf-wise growth expands some nodes that it does not keep.
+        wanted_nodes = min(8 * n_leaves, 2 * min(by_depth, training.n_rows))
+        self.least_nodes = min(wanted_nodes, _LEAST_NODES)
+        self.more_nodes = wanted_nodes - self.least_nodes
+        set_bytes = 2 * bins.max_level_bytes
+        spans = _SPAN_BYTES * sum(each.n_pages for each in footprints)
+        route = max(BYTE_CODES, int(bins.counts.max()))
+        self.node = _GROWING_NODE_BYTES + 4 * set_bytes + route // 2 + spans
+        tree = _TREE_COPIES * n_leaves * (2 * _NODE_BYTES + set_bytes) + _TREE_OVERHEAD
+        self.model = params.n_estimators * training.n_outputs * tree
 
-    more_nodes = min(wanted_nodes - least_nodes, spare // 3 // node_bytes)
-    spare -= more_nodes * node_bytes
-    tree_bytes = _TREE_COPIES * n_leaves * (2 * _NODE_BYTES + set_bytes) + _TREE_OVERHEAD
-    for_model = min(spare // 5, params.n_estimators * footprints[0].n_outputs * tree_bytes)
+        slot, build = 16 * len(bins.values), 16 * training.n_cells * n_threads
+        # A sweep builds at most half of the histograms that are held at once.
+        self.pair = 2 * slot + build
+        self.more_pairs = max(0, min(n_leaves, by_depth // 4, _MOST_SLOTS // 2) - 1)
+
+        self.all_rows = sum(each.total for each in footprints)
+        self.page = max(each.page for each in footprints)
+        self.overhang = max(each.overhang for each in footprints)
+        self.least_rows = min(self.all_rows, self.page + self.overhang)
+        fixed = _fixed_bytes(params, n_threads, len(footprints)) + self.least_nodes * self.node
+        self.least = fixed + 2 * (slot + build) + _LEAST_MODEL_BYTES + self.least_rows
+
+    @property
+    def ample(self) -> int:
+        """Enough for every row and every histogram to stay in memory."""
+        rest = self.more_pairs * self.pair + self.all_rows
+        rest += min(self.model, rest // 4)
+        return self.least + rest + min(self.more_nodes * self.node, rest // 2)
+
+
+def make_plan(
+    bins: Bins, footprints: Sequence[Footprint], params: Params, resources: Resources
+) -> Plan:
+    wants = Demands(bins, footprints, params, resources.n_threads)
+    resources.require_memory(wants.least, "train on these rows")
+    spare = max(0, resources.spare_memory() - wants.least)
+
+    more_nodes = min(wants.more_nodes, spare // 3 // wants.node)
+    spare -= more_nodes * wants.node
+    for_model = min(wants.model, spare // 5)
     spare -= for_model
-
-    # A sweep builds at most half of the histograms that are held at once.
-    pair_bytes = 2 * slot_bytes + build_bytes
-    wanted_pairs = min(n_leaves, by_depth // 4, _MOST_SLOTS // 2)
-    affordable = max(spare * 2 // 5, spare - all_rows) // pair_bytes
-    more_pairs = max(0, min(wanted_pairs - 1, affordable))
-    spare += least_rows - more_pairs * pair_bytes
+    more_pairs = min(wants.more_pairs, max(spare * 2 // 5, spare - wants.all_rows) // wants.pair)
+    spare += wants.least_rows - more_pairs * wants.pair
 
     window = 0
-    if spare < all_rows:
-        spare -= overhang
-        window = max(page, min(spare // 3, _WINDOW_PAGES_A_THREAD * n_threads * page))
+    if spare < wants.all_rows:
+        spare -= wants.overhang
+        full_window = _WINDOW_PAGES_A_THREAD * resources.n_threads * wants.page
+        window = max(wants.page, min(spare // 3, full_window))
         spare -= window
     resident = []
     for footprint in footprints:
         resident.append(min(spare, footprint.total))
         spare -= resident[-1]
-    model_bytes = _LEAST_MODEL_BYTES + for_model + spare
-    room = Room(2 + 2 * more_pairs, 2 + more_pairs, least_nodes + more_nodes)
-    return Plan(room, window, resident, model_bytes)
+    room = Room(2 + 2 * more_pairs, 2 + more_pairs, wants.least_nodes + more_nodes)
+    return Plan(room, window, resident, _LEAST_MODEL_BYTES + for_model + spare)
+
+
+def open_shards(
+    stores: Sequence[Store], objective: Objective, params: Params, resources: Resources
+) -> tuple[Plan, list[Shard]]:
+    """A shard for each store, within one plan. Only the first can grow trees."""
+    footprints = [
+        Footprint(each.segments, each.is_weighted, objective.n_outputs, grows_trees=index == 0)
+        for index, each in enumerate(stores)
+    ]
+    plan = make_plan(stores[0].bins, footprints, params, resources)
+    shards: list[Shard] = []
+    for store, footprint, resident in zip(stores, footprints, plan.resident_bytes, strict=True):
+        state = RowState(store, footprint, resident, plan.window_bytes, resources)
+        n_builds = 0 if shards else plan.room.n_builds
+        shards.append(CpuShard(state, objective, n_builds, resources.n_threads))
+    return plan, shards

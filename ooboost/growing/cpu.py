@@ -79,6 +79,12 @@ class CpuShard:
         ]
         return merge_spreads(np.concatenate(spreads))
 
+    def set_unit_gradients(self) -> None:
+        state, width = self._state, 2 * self._state.n_outputs
+        for window in state.sweep(GRADIENTS):
+            for _, start, n_rows, _ in state.pages[window.pages].tolist():
+                state.gradients[width * start :][: 2 * n_rows].view(np.complex64)[:] = 1j
+
     def start_tree(self, output: int, fixed: FixedPoint) -> None:
         self._output, self._fixed = output, fixed
 

@@ -15,6 +15,7 @@ from ooboost.errors import DataError
 _FEW_ROWS = 1 << 15
 # In a narrow cell, the smallish values must still have this many bits.
 _LEAST_BITS = 4
+_COUNT_BITS = 17
 
 # [..., output, gradient or hessian, column], as ext/gradients.pyx writes them.
 Spreads = NDArray[np.int64]
@@ -32,6 +33,9 @@ class FixedPoint:
     min_gain: float
     # Whether a sum of hessians is a count of rows.
     counts_rows: bool
+
+
+COUNTING = FixedPoint(1.0, 1.0, _COUNT_BITS, 0.0, counts_rows=True)
 
 
 class _Spread(NamedTuple):
@@ -53,9 +57,9 @@ def choose_fixed_point(spreads: Spreads, n_rows: int) -> FixedPoint:
         raise DataError("Training has diverged: the gradients overflowed. Lower learning_rate.")
     counts_rows = hessian.highest == hessian.lowest > 0
     wide_bits = min(50, 62 - n_rows.bit_length())
-    # A narrow cell holds a page's sums. A count needs 17 bits, which leaves the gradients more.
+    # A narrow cell holds a page's sums. A count needs few bits, which leaves the gradients more.
     shift, gradient_bits, hessian_bits = (
-        (17, min(30, wide_bits), 16) if counts_rows else (32, 15, 16)
+        (_COUNT_BITS, min(30, wide_bits), 16) if counts_rows else (32, 15, 16)
     )
     if (
         n_rows <= _FEW_ROWS

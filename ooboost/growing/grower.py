@@ -53,10 +53,10 @@ class Grower:
         self._max_splits = (params.leaf_limit or _UNLIMITED) - 1
         limits = (params.depth_limit or _UNLIMITED, self._max_splits, room.n_slots, room.n_builds)
         self._frontier = Frontier(NODE, bins.max_level_bytes, self._best_first, *limits)
-        self._histograms = np.empty((room.n_slots, len(bins.values), 2), np.int64)
+        self.histograms = np.empty((room.n_slots, len(bins.values), 2), np.int64)
         self._first_bins = slice(bins.counts[0])
         self._weakest_gains: dict[int, float] = {}
-        self._finder = SplitFinder(bins, self._histograms, params, n_threads)
+        self._finder = SplitFinder(bins, self.histograms, params, n_threads)
 
     def grow(self, output: int, fixed: FixedPoint) -> Tree:
         """Grows a tree on the shard's gradients, and adds it to the shard's margins."""
@@ -64,8 +64,8 @@ class Grower:
         frontier.restart(_LIKELY_SHARE * self._weakest_gains.get(output, 0.0), shard.n_rows)
         self._finder.start_tree(fixed)
         shard.start_tree(output, fixed)
-        shard.sum_nodes(self._splits(_NONE), _ROOT, self._histograms, _ROOT)
-        frontier.growth["total"][0] = tuple(self._histograms[0, self._first_bins].sum(axis=0))
+        shard.sum_nodes(self._splits(_NONE), _ROOT, self.histograms, _ROOT)
+        frontier.growth["total"][0] = tuple(self.histograms[0, self._first_bins].sum(axis=0))
         self._search(_ROOT, _ROOT - 1)
         # Hessians mislead: where positives are rare, a few risky rows outweigh many safe ones.
         probes = not fixed.counts_rows and shard.n_rows >= _LEAST_ROWS_TO_PROBE
@@ -73,7 +73,7 @@ class Grower:
             splits = self._splits(parents)
             sides = shard.estimate_sides(splits) if probes else None
             built, slots, children, subtracted = frontier.assign_slots(parents, sides)
-            shard.sum_nodes(splits, built, self._histograms, slots)
+            shard.sum_nodes(splits, built, self.histograms, slots)
             frontier.set_rows(children, shard.count_rows(children))
             self._search(children, subtracted)
         return self._finish(frontier.picks(), output, fixed)

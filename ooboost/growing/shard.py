@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ooboost.growing.fixed_point import FixedPoint, Spreads
+from ooboost.growing.fixed_point import COUNTING, FixedPoint, Spreads
+from ooboost.model.tree import NODE
 from ooboost.objectives import Block, Floats
 
 Ids = NDArray[np.int32]
@@ -37,6 +38,9 @@ class Shard(Protocol):
     def compute_gradients(self) -> Spreads:
         """Starts a round, for all outputs."""
 
+    def set_unit_gradients(self) -> None:
+        """Instead of a round's gradients, gives each row of the first output a hessian of 1."""
+
     def start_tree(self, output: int, fixed: FixedPoint) -> None: ...
 
     def estimate_sides(self, splits: Splits) -> Floats:
@@ -53,3 +57,13 @@ class Shard(Protocol):
 
     def count_rows(self, nodes: Ids) -> NDArray[np.int64]:
         """For nodes whose parents have been split."""
+
+
+def count_bins(shard: Shard, histograms: Histograms) -> NDArray[np.int64]:
+    """The rows in each bin. It overwrites the shard's gradients, and the first histogram."""
+    root = np.zeros(1, np.int32)
+    shard.set_unit_gradients()
+    shard.start_tree(0, COUNTING)
+    no_splits = Splits(np.zeros(1, NODE), np.zeros(1, np.uint8), root[:0])
+    shard.sum_nodes(no_splits, root, histograms, root)
+    return histograms[0, :, 1].copy()

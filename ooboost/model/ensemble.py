@@ -12,12 +12,15 @@ import numpy as np
 
 from ooboost.errors import ParameterError
 from ooboost.files import PathLike, check_output, insist, is_archive, reading_archive, write_archive
+from ooboost.model.profile import Profile
 from ooboost.model.tree import NODE, STATISTICS, TREE, Forest
 from ooboost.objectives import Floats, Loss, Objective
 from ooboost.readers import Kind
 from ooboost.schema import Schema
 
 VERSION = 2
+
+_PROFILE_ARRAYS = [f"profile_{name}" for name in Profile._fields]
 
 # By data set, then by metric, one value a round.
 History = dict[str, dict[str, list[float]]]
@@ -34,6 +37,7 @@ class Ensemble:
     history: History
     # "n_estimators", "early_stopping" or "memory".
     stopped_by: str
+    profile: Profile | None
 
 
 def check_model_output(path: PathLike) -> Path:
@@ -54,9 +58,10 @@ def write_ensemble(ensemble: Ensemble, path: PathLike) -> None:
         "history": ensemble.history,
         "stopped_by": ensemble.stopped_by,
     }
-    write_archive(
-        target, "model", VERSION, header, {"intercept": ensemble.intercept, **vars(ensemble.forest)}
-    )
+    arrays = {"intercept": ensemble.intercept, **vars(ensemble.forest)}
+    if ensemble.profile is not None:
+        arrays |= dict(zip(_PROFILE_ARRAYS, ensemble.profile, strict=True))
+    write_archive(target, "model", VERSION, header, arrays)
 
 
 def read_ensemble(path: Path) -> Ensemble:
@@ -70,6 +75,7 @@ def read_ensemble(path: Path) -> Ensemble:
             dict(header["params"]),
             dict(header["history"]),
             header["stopped_by"],
+            Profile(*map(arrays.pop, _PROFILE_ARRAYS)) if _PROFILE_ARRAYS[0] in arrays else None,
         )
         _check_columns(ensemble)
         _check_forest(ensemble.forest, len(schema.features), ensemble.objective.n_outputs)

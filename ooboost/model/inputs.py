@@ -9,19 +9,22 @@ from typing import Any
 from ooboost.errors import DataError
 from ooboost.params import READING, Params, fields_of
 from ooboost.progress import logger
-from ooboost.schema import Schema
+from ooboost.schema import Missing, Schema
 from ooboost.store.folder import is_store, open_store
 from ooboost.store.roles import Table, open_table
 from ooboost.store.store import Store
 
 
+def open_rows(data: Any, missing: Missing, params: Params, *roles: Any) -> Table:
+    if not is_store(data):
+        return open_table(data, params, missing, *roles)
+    store = data if isinstance(data, Store) else open_store(data)
+    return _open_source_of(store, missing, params, *roles)
+
+
 def open_features(data: Any, schema: Schema, params: Params, *roles: Any) -> Table:
     """An absent feature is an error, even one that no tree uses."""
-    if is_store(data):
-        store = data if isinstance(data, Store) else open_store(data)
-        table = _open_source_of(store, schema, params, *roles)
-    else:
-        table = open_table(data, params, schema.missing, *roles)
+    table = open_rows(data, schema.missing, params, *roles)
     if table.array_width is not None:
         _check_array(table.array_width, schema)
     for feature in schema.features:
@@ -65,14 +68,14 @@ def _check_array(width: int, schema: Schema) -> None:
         raise DataError(f"The array has {width} columns, and training's had {schema.array_width}.")
 
 
-def _open_source_of(store: Store, schema: Schema, params: Params, *roles: Any) -> Table:
+def _open_source_of(store: Store, missing: Missing, params: Params, *roles: Any) -> Table:
     """Bins cannot be scored exactly by just any model, so the rows are read from their source."""
     store.check_sources()
     saved = {field.name: store.settings[field.name] for field in fields_of([READING])}
     filters = [f"({each})" for each in (saved["where"], params.where) if each]
     params = dataclasses.replace(params, **{**saved, "where": " AND ".join(filters) or None})
     if store.sources and all(os.path.exists(each.path) for each in store.sources):
-        table = open_table(store.settings["data"], params, schema.missing, *roles)
+        table = open_table(store.settings["data"], params, missing, *roles)
         if store.has_same_files(table.source.files):
             return table
     raise DataError(

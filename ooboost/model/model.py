@@ -56,7 +56,7 @@ class Model:
     @property
     def n_rounds(self) -> int:
         """The rounds that the model holds. After early stopping, the last is the best."""
-        return int(self.ensemble.forest.trees["round"][-1]) + 1
+        return self.ensemble.forest.n_rounds
 
     @property
     def history(self) -> History:

@@ -84,6 +84,10 @@ class Forest:
     def sizes(self) -> NDArray[np.int64]:
         return np.diff(self.trees["start"], append=len(self.nodes))
 
+    @property
+    def n_rounds(self) -> int:
+        return int(self.trees["round"][-1]) + 1
+
     def __len__(self) -> int:
         return len(self.trees)
 

@@ -147,6 +147,10 @@ class Source(ABC):
     # The number of columns, in a matrix or file that tells them apart by position alone.
     width: int | None = None
 
+    def describe(self) -> dict[str, str]:
+        """What the reader has found out or guessed, for a person to check."""
+        return {}
+
     def sparsity(self, request: Request) -> Sparsity | None:
         """None where batches have no `sparse` part."""
         return None

@@ -46,6 +46,10 @@ class Bins:
         n_reached = np.add.reduceat(self.values <= 0, self.starts[:-1], dtype=np.int32)
         return np.maximum(0, n_reached - 1)
 
+    def blank_bins(self, is_zero: bool | NDArray[np.bool_]) -> NDArray[np.integer]:
+        """Each feature's bin for 0, or else for a missing value."""
+        return np.where(is_zero, self.zero_bins, self.counts - 1)
+
     @property
     def max_level_bytes(self) -> int:
         """The size of a bit set over the levels of any one feature."""

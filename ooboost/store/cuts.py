@@ -59,13 +59,20 @@ class NumberSurvey:
             return tallies["n_zeros"] + n_absent, tallies["n_missing"].copy()
         return tallies["n_zeros"].copy(), tallies["n_missing"] + n_absent
 
+    def ranges(self) -> Floats:
+        """Each feature's lowest and highest value, or NaN where it has none."""
+        lowest, highest = self._distinct.ranges().T
+        zero = np.where(self.count_blanks()[0] > 0, 0.0, np.nan)
+        return np.column_stack([np.fmin(lowest, zero), np.fmax(highest, zero)])
+
     def choose_cuts(self) -> tuple[Floats, Counts]:
         """The cuts of the numeric features, end to end, and how many each has."""
         tallies = self._distinct.tallies
         n_zeros, n_missing = self.count_blanks()
         has_zero = np.sign(n_zeros)
-        has_lowest = tallies["has_lowest"] > 0
-        has_highest = (tallies["has_highest"] > 0) & (self._max_bins > 1 + has_lowest)
+        lowest, highest = self.ranges().T
+        has_lowest = lowest == -np.inf
+        has_highest = (highest == np.inf) & (self._max_bins > 1 + has_lowest)
         is_complete = tallies["n_distinct"] < self._limit
         n_distinct = np.where(is_complete, tallies["n_distinct"] + has_zero, self._max_bins + 1)
         n_bins = self._allow_bins(n_distinct, self._n_rows - n_zeros - n_missing)

@@ -65,7 +65,7 @@ def labelled_batches(table: Table, request: Request, stage: str) -> Iterator[Bat
             if table.weight is not None:
                 batch = _drop_weightless(batch, table.weight)
             target = batch.columns[table.target]
-            if _is_missing(target).any():
+            if is_missing(target).any():
                 _refuse_unlabelled(table.target, batch, batches)
             if not isinstance(target, Levels):
                 too_large = np.abs(target.astype(float)) > LARGEST_LABEL
@@ -79,7 +79,7 @@ def labelled_batches(table: Table, request: Request, stage: str) -> Iterator[Bat
             raise DataError(f"{table.source.name} gave no rows{weighted}{filtered}.")
 
 
-def _is_missing(column: Column) -> NDArray[np.bool_]:
+def is_missing(column: Column) -> NDArray[np.bool_]:
     return column.codes < 0 if isinstance(column, Levels) else column != column
 
 
@@ -97,9 +97,9 @@ def _refuse_any(is_bad: NDArray[np.bool_], batch: Batch, name: str, expected: st
 
 
 def _refuse_unlabelled(target: str, batch: Batch, rest: Iterator[Batch]) -> NoReturn:
-    is_missing = _is_missing(batch.columns[target])
-    first = batch.locate(int(is_missing.argmax()))
-    count = is_missing.sum() + sum(_is_missing(each.columns[target]).sum() for each in rest)
+    is_unlabelled = is_missing(batch.columns[target])
+    first = batch.locate(int(is_unlabelled.argmax()))
+    count = is_unlabelled.sum() + sum(is_missing(each.columns[target]).sum() for each in rest)
     quoted = target if target.isidentifier() else '"{}"'.format(target.replace('"', '""'))
     raise DataError(
         f"The target {target!r} is missing in {count:,} row{'s' * bool(count > 1)}, first at "
@@ -150,7 +150,8 @@ class Encoder:
             for feature in features
             if feature.levels is not None
         }
-        self._unseen = dict.fromkeys(self._levels, 0)
+        # By column, the rows so far with a level that is not in the schema.
+        self.unseen = dict.fromkeys(self._levels, 0)
         self._n_rows = 0
 
     def columns(self, batch: Batch) -> Columns:
@@ -173,11 +174,11 @@ class Encoder:
         positions = find_levels(column.values, self._levels[name])
         is_unseen = np.r_[positions[:-1] < 0, False]
         if is_unseen.any():
-            self._unseen[name] += int(np.count_nonzero(is_unseen[column.codes]))
+            self.unseen[name] += int(np.count_nonzero(is_unseen[column.codes]))
         return np.where(positions < 0, np.nan, positions).astype(np.float32)[column.codes]
 
     def report_unseen(self) -> None:
-        for name, count in self._unseen.items():
+        for name, count in self.unseen.items():
             if count:
                 logger.info(
                     "Column %r: %.3g%% of rows have a level that was unseen or rare in training, "

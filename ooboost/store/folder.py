@@ -8,7 +8,7 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +26,7 @@ from ooboost.files import (
 from ooboost.resources import writing_to
 from ooboost.schema import Schema
 from ooboost.store.bins import Bins
+from ooboost.store.coverage import Coverage
 from ooboost.store.ingest import Destination
 from ooboost.store.layout import BYTE_CODES, DIGITS, MAX_PAGE_ROWS, MOST_TILE_BYTES, Layout
 from ooboost.store.sources import Fingerprint, checksum, is_path
@@ -91,6 +92,7 @@ def _write_manifest(store: Store, path: Path) -> None:
         "checksums": {name: checksum(file) for name, file in store.files.items()},
     }
     arrays = {"cuts": store.bins.cuts, "cut_counts": store.bins.cut_counts}
+    arrays |= store.coverage._asdict()
     arrays["digits"] = np.stack([layout.digits for layout in layouts])
     write_archive(path, "store", VERSION, header, arrays)
 
@@ -112,7 +114,7 @@ def open_store(path: PathLike) -> Store:
         schema = Schema.from_json(header["schema"])
         bins = Bins(schema.features, arrays["cuts"], arrays["cut_counts"])
         if header["version"] == 1:
-            _upgrade_layouts(header, arrays, bins)
+            _upgrade_from_1(header, arrays, bins)
         layouts = [
             _read_layout(tiles, digits, bins)
             for tiles, digits in zip(header["layouts"], arrays["digits"], strict=True)
@@ -122,20 +124,37 @@ def open_store(path: PathLike) -> Store:
         ]
         _check_segments(segments, files, schema)
         sources = [Fingerprint(**each) for each in header["sources"]]
-        store = Store(schema, bins, segments, files, dict(header["settings"]), sources)
+        coverage = Coverage(*(arrays[name] for name in Coverage._fields))
+        store = Store(schema, bins, coverage, segments, files, dict(header["settings"]), sources)
         on_error.pop_all()
     store.path = folder
     return store
 
 
-def _upgrade_layouts(header: dict[str, Any], arrays: dict[str, Any], bins: Bins) -> None:
-    """Version 1 has no `digits`, and gives each member of a bundle as (feature, radix)."""
+@contextlib.contextmanager
+def opening_store(data: Any) -> Iterator[Store]:
+    """A store or its path. It is closed afterwards only if it was opened here."""
+    if not isinstance(data, Store):
+        with open_store(data) as store:
+            yield store
+    elif data.close.alive:
+        yield data
+    else:
+        raise ParameterError("That store has been closed. Open it again with open_store.")
+
+
+def _upgrade_from_1(header: dict[str, Any], arrays: dict[str, Any], bins: Bins) -> None:
+    """It has no digits or coverage, and gives each member of a bundle as (feature, radix)."""
     arrays["digits"] = digits = np.zeros((len(header["layouts"]), len(bins.counts)), DIGITS)
     digits["missing"] = bins.counts - 1
     for tiles, radixes in zip(header["layouts"], digits["radix"], strict=True):
         for bundle in (bundle for bundles in tiles for bundle in bundles):
             for index, (feature, radix) in enumerate(bundle):
                 bundle[index], radixes[feature] = feature, radix
+    # A level that was too rare to keep was stored as missing.
+    has_missing = (digits["radix"] == bins.counts).any(axis=0) & bins.is_categorical.view(bool)
+    unknown = np.full((len(bins.counts), 2), np.nan)
+    arrays |= Coverage(unknown, np.zeros(0, np.uint64), has_missing)._asdict()
 
 
 def _read_layout(tiles: list[list[list[int]]], digits: Any, bins: Bins) -> Layout:

@@ -11,15 +11,16 @@ from typing import IO, NamedTuple
 from ooboost.errors import DataError
 from ooboost.objectives import Objective
 from ooboost.params import BINS, COLUMNS, READING, Params
-from ooboost.progress import Progress
-from ooboost.readers import Batch, Kind, Levels, Sparsity
+from ooboost.progress import Progress, logger
+from ooboost.readers import Batch, Kind, Levels, Request, Sparsity
 from ooboost.readers.runtime import release_memory
 from ooboost.resources import MIB, Resources, require_disk, writing_to
 from ooboost.store.bins import Bins
 from ooboost.store.encoding import Encoder, Rows, feature_sparsity, labelled_batches, request_rows
+from ooboost.store.labels import LabelSurvey
 from ooboost.store.layout import MAX_PAGE_BYTES, MAX_PAGE_ROWS, Layout
 from ooboost.store.listing import LISTING_MEMORY
-from ooboost.store.packing import Occupancy, estimate_row_bytes, pack_layout
+from ooboost.store.packing import Occupancy, pack_layout, planned_segment, typical_row_bytes
 from ooboost.store.roles import Table, choose_features, fit_request, reading_memory
 from ooboost.store.sources import Fingerprint, locations
 from ooboost.store.spool import Spool
@@ -51,37 +52,39 @@ def ingest(
     features = choose_features(table, params)
     request = request_rows(table, features, source.kinds[table.target])
     sparsity = feature_sparsity(source, request)
-    n_dense = len(features) - int(sparsity.is_sparse.sum())
-    own_memory = survey_memory(request.columns, sparsity, params.max_bins, source.n_rows)
-    own_memory = max(own_memory, _listing_memory(len(features), source.n_rows))
-    # Of the sparse features, only those with an entry in a fair share of the rows go into tiles.
-    own_memory += _page_memory(n_dense + int(6 * sparsity.entries_a_row), source.n_rows)
+    own_memory = ingest_memory(request, sparsity, params, source.n_rows)
     request = fit_request(source, request, max(own_memory, later_memory(sparsity)), resources)
     if source.n_rows is not None and table.weight is None:
         require_disk(destination.folder, 9 * source.n_rows)
     taken = (Fingerprint.take(path, not destination.is_temporary) for path in source.files)
     fingerprints = [each for each in taken if each is not None]
 
-    survey = Survey(table, features, sparsity, params, resources.n_threads)
+    least_rows = 0 if table.weight is not None else source.n_rows or 0
+    survey = Survey(features, sparsity, params, least_rows, resources)
+    labels = LabelSurvey(table.target, source.kinds[table.target])
     # Half, because a batch's arrays can keep more of the reader's buffers alive than their own.
     allowance = (resources.spare_memory() - own_memory - reading_memory(source, request)) // 2
     if source.cheap_to_reread:
         # Past this, taking fresh memory from the system costs as much as reading again.
         allowance = min(allowance, 128 * MIB)
-        if (source.n_rows or 0) * (n_dense + 4 * sparsity.entries_a_row) > allowance // 2:
+        if (source.n_rows or 0) * typical_row_bytes(sparsity) > allowance // 2:
             allowance = 0  # It is unlikely to fit, so none of it is worth holding.
     with Spool[Batch](allowance, resources, may_spill=not source.cheap_to_reread) as spool:
         for batch in labelled_batches(table, request, "Reading"):
             survey.add(batch)
+            labels.add(batch)
             if survey.has_many_levels:
                 spool.stop_holding()
-                survey.require_level_memory(request.batch_bytes, resources)
+                survey.require_level_memory(request.batch_bytes)
             # Its mistakes have been found by now, and what would locate them cannot be pickled.
             spool.add(dataclasses.replace(batch, locate=str), _held_bytes(batch))
-        schema, bins, occupancy = survey.finish()
-        layout = pack_layout(bins, occupancy)
-        row_bytes = estimate_row_bytes(layout, occupancy) + 8 * len(request.dense)
-        require_disk(destination.folder, int(survey.n_rows * row_bytes))
+        found = survey.finish()
+        for name, suspicion in found.suspects.items():
+            logger.warning("Column %r %s", name, suspicion)
+        schema, bins = table.schema(found.features, labels.finish(), params), found.bins
+        layout = pack_layout(bins, found.occupancy)
+        codes_bytes = planned_segment(layout, found.occupancy, survey.n_rows).codes_bytes
+        require_disk(destination.folder, codes_bytes + 8 * len(request.dense) * survey.n_rows)
         if spool.is_whole:
             batches = _with_progress(spool, survey.n_rows)
         else:
@@ -93,7 +96,9 @@ def ingest(
 
     settings = params.of_groups(COLUMNS, READING, BINS)
     settings |= {"target": table.target, "weight": table.weight, "data": locations(table.data)}
-    store = Store(schema, bins, writer.segments, writer.files, settings, fingerprints)
+    store = Store(
+        schema, bins, found.coverage, writer.segments, writer.files, settings, fingerprints
+    )
     store.check_sources()
     if store.n_rows != survey.n_rows:
         raise DataError(f"{source.name} changed while it was being read.")
@@ -117,7 +122,16 @@ def ingest_like(training: Store, table: Table, objective: Objective, resources: 
         rows, bins, layout, sparsity, n_rows, Destination.temporary(resources), resources
     )
     release_memory()
-    return Store(training.schema, bins, writer.segments, writer.files, training.settings)
+    return Store(
+        training.schema, bins, training.coverage, writer.segments, writer.files, training.settings
+    )
+
+
+def ingest_memory(request: Request, sparsity: Sparsity, params: Params, n_rows: int | None) -> int:
+    """Beside the reader's. The survey's memory is free again before any entry is listed."""
+    surveying = survey_memory(request.columns, sparsity, params.max_bins, n_rows)
+    listing = _listing_memory(len(sparsity.is_sparse), n_rows)
+    return max(surveying, listing) + _page_memory(typical_row_bytes(sparsity), n_rows)
 
 
 def _page_memory(row_bytes: int, n_rows: int | None) -> int:
@@ -126,6 +140,7 @@ def _page_memory(row_bytes: int, n_rows: int | None) -> int:
 
 
 def _listing_memory(n_features: int, n_rows: int | None) -> int:
+    """A handful of features cannot save enough to be listed."""
     return int(min(LISTING_MEMORY, 12 * n_features * (n_rows or math.inf))) if n_features > 8 else 0
 
 

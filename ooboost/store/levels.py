@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,6 +31,15 @@ def find_levels(values: pa.Array, known: pa.Array) -> NDArray[np.int32]:
     found = pc.index_in(values, value_set=known)
     positions = np.where(valid_mask(found), raw_values(found, np.int32), -1)
     return np.append(positions, np.int32(-1))
+
+
+class FoundLevels(NamedTuple):
+    # In sorted order.
+    levels: tuple[str, ...]
+    # A lower bound on the rows that have one of them.
+    n_covered: int
+    # Those that were counted to the end, and are too rare to keep.
+    rare: list[str]
 
 
 class LevelCollector:
@@ -85,13 +96,13 @@ class LevelCollector:
         self._known, self._counts = self._known.take(to_arrow(kept)), self._counts[kept]
         self.has_overflowed = True
 
-    def finish(self, keep_rare: bool) -> tuple[tuple[str, ...], int]:
-        """The sorted levels, and a lower bound on the rows that have one of them."""
+    def finish(self, keep_rare: bool) -> FoundLevels:
         self._drop_rarest()
         has_few = len(self) <= _BYTE_LEVELS and not self.has_overflowed
-        kept = np.flatnonzero(self._counts >= (1 if keep_rare or has_few else _LEAST_ROWS))
-        texts = self._known.take(to_arrow(kept)).to_pylist()
-        return tuple(sorted(texts)), int(self._counts[kept].sum())
+        is_kept = self._counts >= (1 if keep_rare or has_few else _LEAST_ROWS)
+        kept = self._known.filter(to_arrow(is_kept)).to_pylist()
+        rare = [] if self.has_overflowed else self._known.filter(to_arrow(~is_kept)).to_pylist()
+        return FoundLevels(tuple(sorted(kept)), int(self._counts[is_kept].sum()), rare)
 
 
 def _sizes(texts: pa.Array) -> NDArray[np.int32]:

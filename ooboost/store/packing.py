@@ -12,8 +12,11 @@ from ooboost.objectives import Floats
 from ooboost.readers import Sparsity
 from ooboost.store.bins import Bins
 from ooboost.store.layout import BYTE_CODES, DIGITS, MOST_TILE_BYTES, Layout
+from ooboost.store.listing import MAX_PAGE_ENTRIES
+from ooboost.store.store import Segment
 
 ENTRY_BYTES = 6
+_KEY_BYTES = 8
 # A listing costs time for every row, so it must save this many bytes a row, or be very wide.
 _LEAST_SAVED_BYTES = 16
 _MANY_FEATURES = 1024
@@ -37,12 +40,8 @@ class Occupancy(NamedTuple):
             known.digits["usual"] != known.digits["missing"],
         )
         return cls(
-            np.ones_like(is_listed), absent_bins(bins, is_mostly_zero), 1 - is_listed.astype(float)
+            np.ones_like(is_listed), bins.blank_bins(is_mostly_zero), 1 - is_listed.astype(float)
         )
-
-
-def absent_bins(bins: Bins, is_zero: NDArray[np.bool_]) -> NDArray[np.integer]:
-    return np.where(is_zero, bins.zero_bins, bins.counts - 1)
 
 
 def pack_layout(bins: Bins, occupancy: Occupancy) -> Layout:
@@ -60,8 +59,23 @@ def pack_layout(bins: Bins, occupancy: Occupancy) -> Layout:
     )
 
 
-def estimate_row_bytes(layout: Layout, occupancy: Occupancy) -> float:
-    return layout.row_bytes + ENTRY_BYTES * occupancy.unusual_shares[layout.listed].sum()
+def typical_row_bytes(sparsity: Sparsity) -> int:
+    """A row's share of a page, as far as can be told before any is read."""
+    return int((~sparsity.is_sparse).sum() + ENTRY_BYTES * sparsity.entries_a_row)
+
+
+def planned_segment(layout: Layout, occupancy: Occupancy, n_rows: int) -> Segment:
+    """About what writing the rows would give."""
+    page_rows, sizes = layout.page_rows(n_rows), []
+    if len(layout.listed):
+        entries_a_row = occupancy.unusual_shares[layout.listed].sum()
+        page_rows = max(1, min(page_rows, int(MAX_PAGE_ENTRIES / max(1, entries_a_row))))
+        n_entries = page_rows * entries_a_row
+        n_bytes = ENTRY_BYTES * n_entries + _KEY_BYTES * min(n_entries, len(layout.listed))
+        sizes = [(page_rows, layout.tile_bytes(page_rows) + int(n_bytes))] * (n_rows // page_rows)
+        if rest := n_rows % page_rows:
+            sizes.append((rest, sizes[0][1] * rest // page_rows))
+    return Segment("", 0, 0, 0, n_rows, page_rows, layout, [], sizes)
 
 
 def _pack_tiles(radixes: dict[int, int]) -> list[list[list[int]]]:

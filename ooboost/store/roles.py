@@ -16,7 +16,8 @@ from ooboost.readers import Kind, ReadOptions, Request, Source, open_source
 from ooboost.resources import MIB, Resources
 from ooboost.schema import Feature, Schema, Target
 
-_BATCH_SIZES = (16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, MIB)
+LEAST_BATCH_BYTES = MIB
+_BATCH_SIZES = (16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, LEAST_BATCH_BYTES)
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,16 @@ def open_table(
     return Table(data, source, params.where, target, weight)
 
 
+def open_training_table(data: Any, params: Params) -> Table:
+    """Its target is None where neither the parameters nor the format name one."""
+    table = open_table(data, params, params.missing or {}, params.target, params.weight)
+    return table if table.target else dataclasses.replace(table, target=table.source.label)
+
+
 def choose_features(table: Table, params: Params) -> dict[str, Kind]:
     """The features in order, each with the kind that it is read as."""
     source = table.source
-    if table.target == table.weight:
+    if table.target and table.target == table.weight:
         raise ParameterError(f"Column {table.target!r} cannot be both the target and the weight.")
     for name in params.missing or ():
         if name != "*":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from ooboost.objectives import Block, Objective
 from ooboost.resources import MIB, Resources, require_disk
 from ooboost.store.layout import PAGE, Layout, page_capacity
 from ooboost.store.mapping import FAULT_SPAN, Mapping
-from ooboost.store.store import CODES, LABELS, WEIGHTS, Store
+from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment, Store
 
 ORDER, GRADIENTS, MARGINS = "order", "gradients", "margins"
 
@@ -36,21 +36,22 @@ class Window:
 class Footprint:
     """The bytes that a store and its row state take when mapped."""
 
-    def __init__(self, store: Store, n_outputs: int, grows_trees: bool) -> None:
-        self.store, self.n_outputs = store, n_outputs
+    def __init__(
+        self, segments: Sequence[Segment], is_weighted: bool, n_outputs: int, grows_trees: bool
+    ) -> None:
+        self.n_outputs, self.n_rows = n_outputs, sum(each.n_rows for each in segments)
+        self.n_cells = max(each.layout.n_cells for each in segments)
         # What is written most comes first, and has the first claim on memory.
         row_bytes = {
             ORDER: 2,
             GRADIENTS: 8 * n_outputs * grows_trees,
             MARGINS: 8 * n_outputs,
             LABELS: 8,
-            WEIGHTS: 8 * store.is_weighted,
+            WEIGHTS: 8 * is_weighted,
         }
         self.row_bytes = {part: size for part, size in row_bytes.items() if size}
         state = sum(self.row_bytes.values())
-        pages = [
-            page.n_bytes + state * page.n_rows for each in store.segments for page in each.pages()
-        ]
+        pages = [page.n_bytes + state * page.n_rows for each in segments for page in each.pages()]
         self.total, self.page, self.n_pages = sum(pages), max(pages), len(pages)
         self.overhang = 2 * FAULT_SPAN * len(self.row_bytes)
 
@@ -59,9 +60,14 @@ class RowState:
     """Row state lies page by page. Within a page, each output's rows follow one another."""
 
     def __init__(
-        self, footprint: Footprint, resident_bytes: int, window_bytes: int, resources: Resources
+        self,
+        store: Store,
+        footprint: Footprint,
+        resident_bytes: int,
+        window_bytes: int,
+        resources: Resources,
     ) -> None:
-        self.store, self.n_outputs = footprint.store, footprint.n_outputs
+        self.store, self.n_outputs = store, footprint.n_outputs
         self._row_bytes = footprint.row_bytes
         self._mappings: dict[str, Mapping] = {}
         self._is_all_resident = resident_bytes >= footprint.total

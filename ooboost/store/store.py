@@ -16,6 +16,7 @@ from ooboost.errors import DataError
 from ooboost.objectives import Floats
 from ooboost.schema import Schema
 from ooboost.store.bins import Bins
+from ooboost.store.coverage import Coverage
 from ooboost.store.layout import Layout
 from ooboost.store.sources import Fingerprint
 
@@ -71,12 +72,14 @@ class Store(contextlib.AbstractContextManager["Store"]):
         self,
         schema: Schema,
         bins: Bins,
+        coverage: Coverage,
         segments: Sequence[Segment],
         files: Mapping[str, IO[bytes]],
         settings: Mapping[str, Any],
         sources: Sequence[Fingerprint] = (),
     ) -> None:
         self.schema, self.bins, self.segments, self.files = schema, bins, segments, files
+        self.coverage = coverage
         # The parameters that it was made with, and under "data" the paths that it was made from.
         self.settings = settings
         self.sources = sources

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooboost
-from ooboost.boosting import booster
+from ooboost.boosting import plan
 from ooboost.growing.grower import Room
 from ooboost.store import roles, writer
 from ooboost.store.spool import Spool
@@ -49,10 +49,10 @@ def test_threads(job, n_threads):
     ("n_slots", "n_builds", "resident_bytes"), [(2, 2, 0), (9, 3, 5_000_000), (40, 2, 10**9)]
 )
 def test_memory_plans(job, monkeypatch, n_slots, n_builds, resident_bytes):
-    make_plan = booster.make_plan
+    make_plan = plan.make_plan
     tight = {"room": Room(n_slots, n_builds, 1_000), "resident_bytes": [resident_bytes] * 2}
     monkeypatch.setattr(
-        booster, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), window_bytes=1, **tight)
+        plan, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), window_bytes=1, **tight)
     )
     assert job[2]()
 

@@ -33,8 +33,8 @@ def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_th
     matrix[random.random(n_rows) < 0.1, 0] = np.nan
     labels, weights = random.uniform(-1, 1, n_rows), random.uniform(0.1, 1, n_rows)
     store = ooboost.prepare(matrix, tmp_path / "store", labels, weight=weights, max_bins=1000)
-    footprint = Footprint(store, 1, grows_trees=True)
-    state = RowState(footprint, footprint.total, 0, Resources(Params(n_threads=n_threads)))
+    footprint = Footprint(store.segments, True, 1, grows_trees=True)
+    state = RowState(store, footprint, footprint.total, 0, Resources(Params(n_threads=n_threads)))
     shard = CpuShard(state, choose_objective(store.schema.target, None, None), 3, n_threads)
     shard.set_margins(np.zeros(1))
     shard.compute_gradients()

@@ -1,0 +1,156 @@
+"""Describes a table, a store or a model, column by column."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ooboost.boosting.plan import Demands
+from ooboost.errors import DataError
+from ooboost.inspection.reports import ColumnSummary, Needs, Summary
+from ooboost.inspection.scanning import count_store, survey_table
+from ooboost.model.ensemble import Ensemble
+from ooboost.objectives import Floats, choose_objective
+from ooboost.params import Params
+from ooboost.readers import Kind
+from ooboost.resources import Resources
+from ooboost.schema import Feature, Schema, Target
+from ooboost.store.bins import Bins
+from ooboost.store.packing import pack_layout, planned_segment
+from ooboost.store.roles import Table
+from ooboost.store.row_state import Footprint
+from ooboost.store.store import Segment, Store
+
+_LABELS_SHOWN = 5
+
+
+def summarize_table(table: Table, params: Params, resources: Resources) -> Summary:
+    scan = survey_table(table, params, resources)
+    found, n_rows = scan.findings, scan.n_rows
+    shares, ranges = found.n_missing / n_rows, found.coverage.ranges
+    known = {
+        each.name: each
+        for each in _features(found.features, found.bins, shares, ranges, found.suspects)
+    }
+    if scan.target is not None:
+        known[scan.target.name] = _target(scan.target, params, scan.n_unlabelled / n_rows)
+    columns = [
+        known.get(name) or _unsurveyed(name, kind, table)
+        for name, kind in table.source.kinds.items()
+    ]
+    layout = pack_layout(found.bins, found.occupancy)
+    segments = [planned_segment(layout, found.occupancy, n_rows)]
+    is_weighted = table.weight is not None
+    needs = _needs(found.bins, segments, is_weighted, scan.target, params, resources)
+    least = max(needs.least_memory, scan.least_memory)
+    needs = Needs(needs.store, needs.row_state, least, max(least, needs.ample_memory))
+    return Summary(table.source.name, n_rows, table.source.describe(), columns, needs)
+
+
+def summarize_store(store: Store, params: Params, resources: Resources) -> Summary:
+    schema, bins = store.schema, store.bins
+    needs = _needs(bins, store.segments, store.is_weighted, schema.target, params, resources)
+    shares = count_store(store, resources)[bins.starts[1:] - 1] / store.n_rows
+    features = _features(schema.features, bins, shares, store.coverage.ranges, {})
+    facts = {"Made from": ", ".join(store.settings["data"]), "Where": store.settings["where"]}
+    facts = {key: fact for key, fact in facts.items() if fact}
+    return Summary(
+        str(store.path), store.n_rows, facts, [*features, *_roles(schema, params)], needs
+    )
+
+
+def summarize_model(ensemble: Ensemble, name: str) -> Summary:
+    schema, forest, profile = ensemble.schema, ensemble.forest, ensemble.profile
+    shares: Sequence[float | None] = [None] * len(schema.features)
+    if profile is not None:
+        bins = Bins(schema.features, profile.cuts, profile.cut_counts)
+        shares = (
+            profile.counts[bins.starts[1:] - 1] / profile.counts[: bins.counts[0]].sum()
+        ).tolist()
+    splits = forest.nodes["feature"][forest.nodes["left"] != 0]
+    n_splits = np.bincount(splits, minlength=len(schema.features)).tolist()
+    columns = [
+        ColumnSummary(
+            *(feature.name, "feature", feature.kind, share),
+            n_bins=None if feature.levels is None else len(feature.levels),
+            note=f"{count:,} split{'s' * (count > 1)}" if count else "never split on",
+        )
+        for feature, share, count in zip(schema.features, shares, n_splits, strict=True)
+    ]
+    columns += _roles(schema, Params(objective=ensemble.objective.loss.name))
+    facts = {"Trees": f"{len(forest):,}, in {forest.n_rounds:,} rounds"}
+    return Summary(
+        name, int(forest.statistics["n_rows"][forest.trees["start"][-1]]), facts, columns, None
+    )
+
+
+def _features(
+    features: Sequence[Feature],
+    bins: Bins,
+    missing_shares: Floats,
+    ranges: Floats,
+    suspects: Mapping[str, str],
+) -> Iterator[ColumnSummary]:
+    facts: NDArray[np.float64] = np.column_stack([missing_shares, bins.counts - 1, ranges])
+    for feature, (share, n_bins, *extremes) in zip(features, facts.tolist(), strict=True):
+        note = "constant" if n_bins == 1 and share == 0 else "all missing" if share == 1 else ""
+        lowest, highest = (None if math.isnan(each) else each for each in extremes)
+        yield ColumnSummary(
+            *(feature.name, "feature", feature.kind, share, int(n_bins), lowest, highest),
+            note=suspects.get(feature.name, note),
+        )
+
+
+def _roles(schema: Schema, params: Params) -> list[ColumnSummary]:
+    weight = [ColumnSummary(schema.weight, "weight", "number")] if schema.weight else []
+    return [_target(schema.target, params, 0.0), *weight]
+
+
+def _target(target: Target, params: Params, missing_share: float) -> ColumnSummary:
+    try:
+        objective = choose_objective(target, params.objective, params.positive_label)
+    except DataError as error:
+        note = str(error)
+    else:
+        note, classes = objective.loss.name, objective.classes
+        if classes:
+            more = ", ..." * (len(classes) > _LABELS_SHOWN)
+            note += ": " + ", ".join(map(str, classes[:_LABELS_SHOWN])) + more
+    if missing_share:
+        note += "; training needs a `where` that leaves out the rows without a label"
+    return ColumnSummary(target.name, "target", target.kind, missing_share, note=note)
+
+
+def _unsurveyed(name: str, kind: Kind, table: Table) -> ColumnSummary:
+    if name == table.weight:
+        return ColumnSummary(name, "weight", Kind.NUMBER.value)
+    note = "a feature only when named" if name in table.source.optional else ""
+    if kind is Kind.UNSUPPORTED:
+        note = "nested or binary, so training needs it dropped"
+    return ColumnSummary(name, "unused", kind.value, note=note)
+
+
+def _needs(
+    bins: Bins,
+    segments: Sequence[Segment],
+    is_weighted: bool,
+    target: Target | None,
+    params: Params,
+    resources: Resources,
+) -> Needs:
+    try:
+        n_outputs = choose_objective(target, params.objective, None).n_outputs if target else 1
+    except DataError:
+        n_outputs = 1
+    footprint = Footprint(segments, is_weighted, n_outputs, grows_trees=True)
+    demands = Demands(bins, [footprint], params, resources.n_threads)
+    codes_bytes = sum(segment.codes_bytes for segment in segments)
+    return Needs(
+        store=codes_bytes + 8 * (1 + is_weighted) * footprint.n_rows,
+        row_state=footprint.total - codes_bytes,
+        least_memory=resources.budget_for(demands.least),
+        ample_memory=resources.budget_for(demands.ample),
+    )

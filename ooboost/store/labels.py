@@ -1,0 +1,46 @@
+"""Finds the distinct labels of a target."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ooboost._ext.survey import DistinctValues
+from ooboost.errors import DataError
+from ooboost.readers import Batch, Kind
+from ooboost.schema import MAX_CLASSES, Label, Target
+from ooboost.store.columns import Columns
+from ooboost.store.encoding import levels, numbers
+from ooboost.store.levels import LevelCollector
+
+
+class LabelSurvey:
+    def __init__(self, name: str, kind: Kind) -> None:
+        self._name, self._kind = name, kind
+        self._texts, self._numbers = LevelCollector(), DistinctValues(1, MAX_CLASSES + 1)
+
+    def add(self, batch: Batch) -> None:
+        column = batch.columns[self._name]
+        if self._kind is not Kind.TEXT:
+            self._numbers.add(Columns(batch.n_rows, [numbers(column)], np.zeros(1, np.int32)), 1)
+            return
+        self._texts.add(levels(column))
+        if self._texts.has_overflowed or len(self._texts) > MAX_CLASSES:
+            raise DataError(
+                f"The target {self._name!r} has more than {MAX_CLASSES} distinct text labels, "
+                "which is too many classes."
+            )
+
+    def finish(self) -> Target:
+        return Target(self._name, self._kind.value, self._labels())
+
+    def _labels(self) -> tuple[Label, ...] | None:
+        if self._kind is Kind.TEXT:
+            return self._texts.finish(keep_rare=True).levels
+        zero = [0.0] * bool(self._numbers.tallies["n_zeros"][0])
+        values = np.sort(np.r_[self._numbers.values(), zero])
+        if len(values) > MAX_CLASSES:
+            return None
+        if self._kind is Kind.BOOLEAN:
+            return tuple(map(bool, values))
+        is_whole = (values == np.rint(values)).all() and np.abs(values).max(initial=0) < 2**63
+        return tuple(map(int if is_whole else float, values))
