@@ -173,6 +173,8 @@ def _level_text(values: pa.Array, field: Field, sentinels: Sentinels) -> pa.Arra
         text = null_where(text, true_mask(pc.is_in(text, text_array(sentinels.texts))))
     elif field.kind is Kind.TIMESTAMP:
         text = _without_zeros(pc.replace_substring_regex(text, r"(\d)T([\d:.]+)Z?$", r"\1 \2"))
+    if field.keeps_case:
+        return text
     is_boolean = pc.match_substring_regex(text, "^(?i:true|false)$")
     return pc.if_else(is_boolean, pc.ascii_lower(text), text) if is_boolean.true_count else text
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from ooboost.readers.csv_kinds import infer_fields
 from ooboost.readers.csv_layout import sample_csv
 from ooboost.readers.csv_parser import Parser
 from ooboost.readers.csv_records import Piece, Splitter
-from ooboost.readers.csv_text import HEAD_BYTES, TextInput
-from ooboost.readers.part import MIB, Chunk, Part, Wanted, rows_per_chunk
+from ooboost.readers.csv_text import HEAD_BYTES, TextInput, with_newlines
+from ooboost.readers.part import MIB, Chunk, Part, Wanted, line_locator, rows_per_chunk
 from ooboost.readers.polars_runtime import polars_memory
 from ooboost.readers.runtime import one_ahead
 from ooboost.readers.source import Kind, ReadOptions, Request
@@ -53,13 +52,13 @@ class CsvPart(Part):
         overlaps = request.n_threads > 1 and self.size > piece_bytes
 
         def parsed(piece: Piece, progress: float | None) -> Chunk:
-            locate = _line_locator(self.name, piece.lines)
+            locate = line_locator(self.name, piece.lines)
             return Chunk(len(piece.lines), parser.parse(piece), locate, progress)
 
         with self._text.open() as read:
             read(layout.first_byte)
             if layout.ends_lines_with_return:
-                read = _with_newlines(read)
+                read = with_newlines(read)
             pieces = splitter.pieces(read, piece_bytes, max_rows)
             with (
                 one_ahead(((each, self._text.progress()) for each in pieces), overlaps) as cut,
@@ -90,11 +89,3 @@ class CsvPart(Part):
 
 def _row_bytes(wanted: Wanted) -> int:
     return sum(_NUMBER_BYTES if kind is Kind.NUMBER else _TEXT_BYTES for kind in wanted.values())
-
-
-def _with_newlines(read: Callable[[int], bytes]) -> Callable[[int], bytes]:
-    return lambda size: read(size).replace(b"\r", b"\n")
-
-
-def _line_locator(name: str, lines: Any) -> Callable[[int], str]:
-    return lambda row: f"{name}, line {lines[row]}"

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ooboost.errors import DataError
+from ooboost.readers.csv_text import whole_lines
 
 Mask = NDArray[np.uint64]
 
@@ -63,7 +64,8 @@ class Splitter:
     ) -> Iterator[Piece]:
         """Pieces of about `max_bytes` and of at most `max_rows` records."""
         unfinished = b""
-        for block, at_end in self._whole_lines(read, max_bytes):
+        blocks = whole_lines(read, max_bytes, _LONGEST_RECORD, self._name, lambda: self._line)
+        for block, at_end in blocks:
             text, records = self._scan(unfinished + block)
             del block
             start = lines_before = 0
@@ -83,20 +85,6 @@ class Splitter:
                 f"{self._name}, line {self._line}: this record does not end. "
                 "A quote is not closed, or the file was cut short."
             )
-
-    def _whole_lines(self, read: Callable[[int], bytes], size: int) -> Iterator[tuple[bytes, bool]]:
-        """Blocks that end in a line break, and whether the file itself lacked that one."""
-        rest = b""
-        while block := read(max(size, len(rest))):
-            stop = block.rfind(b"\n") + 1
-            if stop:
-                lines, rest = b"".join([rest, memoryview(block)[:stop]]), block[stop:]
-                del block
-                yield lines, False
-            elif len(rest := rest + block) > _LONGEST_RECORD:
-                raise DataError(f"{self._name}, line {self._line}: the line is over 16 MiB long.")
-        if rest:
-            yield rest + b"\n", True
 
     def _scan(self, text: bytes) -> tuple[bytes, _Records]:
         records = _find_records(text, self._separator[0])

@@ -39,10 +39,12 @@ class TextInput:
         # Standard input cannot be opened again, so what `head` took from it is given again.
         self._unread: tuple[bytes, Callable[[int], bytes]] | None = None
 
-    def head(self) -> bytes:
-        """The start of the text, which is all of it if shorter than `HEAD_BYTES`."""
+    def head(self, size: int = HEAD_BYTES) -> bytes:
+        """The start of the text, which is all of it if shorter than `size`."""
+        if self._unread:
+            return self._unread[0]
         with self._open() as read:
-            head = read(HEAD_BYTES)
+            head = read(size)
         if self._location is None:
             self._unread = (head, read)
         return head
@@ -92,6 +94,28 @@ class TextInput:
             raise DataError(
                 f"{self.name} is not {self._encoding} text ({error}). Check `encoding`."
             ) from None
+
+
+def whole_lines(
+    read: Callable[[int], bytes], size: int, longest: int, name: str, line: Callable[[], int]
+) -> Iterator[tuple[bytes, bool]]:
+    """Blocks that end in a line break, and whether the file itself lacked that one."""
+    rest = b""
+    while block := read(max(size, len(rest))):
+        stop = block.rfind(b"\n") + 1
+        if stop:
+            lines, rest = b"".join([rest, memoryview(block)[:stop]]), block[stop:]
+            del block
+            yield lines, False
+        elif len(rest := rest + block) > longest:
+            raise DataError(f"{name}, line {line()}: the line is over {longest >> 20} MiB long.")
+    if rest:
+        yield rest + b"\n", True
+
+
+def with_newlines(read: Callable[[int], bytes]) -> Callable[[int], bytes]:
+    """For text whose lines end in a lone carriage return."""
+    return lambda size: read(size).replace(b"\r", b"\n")
 
 
 def decode(text: bytes, name: str, first_line: int) -> str:

@@ -17,8 +17,10 @@ from ooboost.readers.memory_columns import (
     MemoryColumn,
     is_instance,
     is_row_major,
+    is_sparse_matrix,
     matrix_columns,
     memory_column,
+    require_length,
     transposed,
 )
 from ooboost.readers.names import positional_names, require_distinct, resolve_name
@@ -77,12 +79,7 @@ class FramePart(Part):
         require_distinct([name for name, _ in named], self.name)
         self._columns = dict(named)
         self.n_rows = self._n_rows = named[0][1].n_rows
-        for name, column in named:
-            if column.n_rows != self.n_rows:
-                raise DataError(
-                    f"Column {name!r} has {column.n_rows:,} values, "
-                    f"but {self.name} has {self.n_rows:,} rows."
-                )
+        require_length(self._columns, self._n_rows, self.name)
         self.fields = {name: typed_field(column.type) for name, column in named}
         self.cheap_to_reread = True
 
@@ -139,6 +136,11 @@ class StreamPart(Part):
         return arrow_memory(0) + conversion_memory(self, wanted, request)
 
     def _frame(self, table: Any, first_row: int) -> FramePart:
+        if is_sparse_matrix(table):
+            raise DataError(
+                f"{self.name} gave a sparse matrix, which can only be passed whole. Join the "
+                "pieces with scipy.sparse.vstack, or write them to LIBSVM files."
+            )
         if not is_table(table):
             raise DataError(
                 f"{self.name} gave a value of type {type(table).__name__}, where a data frame, "

@@ -6,7 +6,7 @@ import datetime
 import decimal
 import numbers
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,20 @@ class MemoryColumn:
 def is_instance(value: object, module: str, class_name: str) -> bool:
     """`isinstance`, without importing a library that the caller has not imported."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], class_name))
+
+
+def is_sparse_matrix(value: object) -> bool:
+    """Whether a value is one of SciPy's sparse matrices or arrays."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
+def require_length(columns: Mapping[str, MemoryColumn], n_rows: int, table: str) -> None:
+    """Refuses a column that does not have one value for each row."""
+    for name, column in columns.items():
+        if column.n_rows != n_rows:
+            raise DataError(
+                f"Column {name!r} has {column.n_rows:,} values, but {table} has {n_rows:,} rows."
+            )
 
 
 def memory_column(values: Any, name: str) -> MemoryColumn:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from ooboost.errors import DataError, did_you_mean
 
 _MOST_NAMES_LISTED = 12
+_POSITIONAL_NAME = re.compile("f(0|[1-9][0-9]{0,17})")
 
 
 def matching_names(name: str, known: Collection[str]) -> list[str]:
@@ -44,6 +46,12 @@ def require_distinct(names: Sequence[str], table: str) -> None:
 def positional_names(count: int) -> list[str]:
     """Names for the columns of a table that has none."""
     return [f"f{position}" for position in range(count)]
+
+
+def named_position(name: str) -> int | None:
+    """The position that a name such as `f3` stands for, whatever its case and spaces."""
+    match = _POSITIONAL_NAME.fullmatch(_fold(name))
+    return int(match[1]) if match else None
 
 
 def _fold(name: str) -> str:

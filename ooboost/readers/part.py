@@ -6,10 +6,11 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
-from ooboost.readers.source import Kind, Request
+from ooboost.readers.source import Kind, Request, SparseRows
 
 MIB = 1 << 20
 # How many rows are decoded to learn how long their text is.
@@ -35,6 +36,8 @@ class Field:
     date_format: str | None = None
     # Whether the numbers seen so far were all small integers, which are faster to parse.
     looks_whole: bool = False
+    # Whether "True" and "true" are two levels, as they are among class labels.
+    keeps_case: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Chunk:
     locate: Callable[[int], str]
     # The share of the part read so far, where that is known.
     progress: float | None
+    # All entries of a sparse part, with its own column numbers and type.
+    sparse: SparseRows | None = None
 
 
 class Part(ABC):
@@ -70,6 +75,11 @@ class Part(ABC):
 def row_locator(table: str, first_row: int) -> Callable[[int], str]:
     """Names a chunk's rows by their number in the table, counted from 1."""
     return lambda row: f"{table}, row {first_row + row + 1}"
+
+
+def line_locator(file: str, lines: Any) -> Callable[[int], str]:
+    """Names a chunk's rows by the lines on which they start."""
+    return lambda row: f"{file}, line {lines[row]}"
 
 
 @functools.lru_cache(maxsize=256)

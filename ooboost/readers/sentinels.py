@@ -24,12 +24,17 @@ class Sentinels:
 def sentinels_by_column(options: ReadOptions, names: Collection[str]) -> dict[str, Sentinels]:
     """The sentinels of each of a table's columns."""
     exempt = {match for name in options.missing_exempt for match in matching_names(name, names)}
-    shared = _all_forms(options.missing.get("*", ()))
+    shared = shared_sentinels(options)
     found = {name: Sentinels() if name in exempt else shared for name in names}
     for key, values in options.missing.items():
         for name in matching_names(key, names):
             found[name] = _all_forms([*found[name].texts, *values])
     return found
+
+
+def shared_sentinels(options: ReadOptions) -> Sentinels:
+    """The sentinels of a column that the options do not name."""
+    return _all_forms(options.missing.get("*", ()))
 
 
 def _all_forms(values: Iterable[float | str]) -> Sentinels:

@@ -117,7 +117,7 @@ class _Plan:
             name: resolve_name(name, part.fields, part.name)
             for name in (*request.columns, *request.keep, *tested)
         }
-        self._fields = {name: self._spelled(own) for name, own in self._own_names.items()}
+        self._fields = {name: self._spelled(name) for name in self._own_names}
         self.wanted: dict[str, Kind | None] = {}
         for name, kind in request.columns.items():
             self._require_supported(name)
@@ -141,7 +141,8 @@ class _Plan:
             return chunk
         indices, locate = to_arrow(rows), chunk.locate
         arrays = {name: _takeable(array).take(indices) for name, array in chunk.arrays.items()}
-        return Chunk(len(rows), arrays, lambda row: locate(int(rows[row])), chunk.progress)
+        sparse = chunk.sparse and chunk.sparse.take(rows)
+        return Chunk(len(rows), arrays, lambda row: locate(int(rows[row])), chunk.progress, sparse)
 
     def batch(self, chunk: Chunk, kept_schema: pa.Schema, progress: float | None) -> Batch:
         columns = {
@@ -152,7 +153,8 @@ class _Plan:
         if kept_schema.names:
             arrays = [self._kept(chunk, field.name, field.type) for field in kept_schema]
             kept = pa.RecordBatch.from_arrays(arrays, schema=kept_schema)
-        return Batch(chunk.n_rows, columns, kept, self.part.name, chunk.locate, progress)
+        origin = self.part.name
+        return Batch(chunk.n_rows, columns, kept, origin, chunk.locate, progress, chunk.sparse)
 
     def _apply(
         self,
@@ -179,15 +181,16 @@ class _Plan:
             message = f"{self.part.name}: column {name!r} cannot be kept as {data_type}: {error}"
             raise DataError(message) from None
 
-    def _spelled(self, own_name: str) -> Field:
+    def _spelled(self, name: str) -> Field:
         """The field, with the options that say how text in a typed format is spelled."""
-        field, options = self.part.fields[own_name], self._options
+        field, options = self.part.fields[self._own_names[name]], self._options
         if field.kind is not Kind.TEXT:
             return field
         return dataclasses.replace(
             field,
             decimal=field.decimal or options.decimal,
             date_format=field.date_format or options.date_format,
+            keeps_case=name in self._request.dense,
         )
 
     def _require_supported(self, name: str) -> None:

@@ -73,3 +73,34 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def read_matrix():
+    """Reads a sparse source's numbers as a dense matrix, and checks every batch's entries."""
+
+    def read_matrix(data, names=None, *, dense=(), batch_bytes=1 << 20, **options):
+        source = data if isinstance(data, Source) else open_source(data, ReadOptions(**options))
+        names = names or [f"f{position}" for position in range(source.width)]
+        request = Request(dict.fromkeys(names, Kind.NUMBER), (), batch_bytes, 2, dense)
+        sparsity = source.sparsity(request)
+        blocks = [np.empty((0, len(names)))]
+        for batch in list(source.read(request)):
+            entries = batch.sparse
+            assert (entries.starts.dtype, entries.columns.dtype) == (np.int64, np.int32)
+            assert entries.values.dtype in (np.float32, np.float64)
+            assert entries.values.flags.c_contiguous
+            assert (entries.starts[0], entries.starts[-1]) == (0, len(entries.values))
+            assert sparsity.is_sparse[entries.columns].all()
+            assert list(batch.columns) == np.array(names)[~sparsity.is_sparse].tolist()
+            np.testing.assert_equal(entries.absent, sparsity.absent)
+            rows = np.repeat(np.arange(batch.n_rows), np.diff(entries.starts))
+            assert len(np.unique(rows * len(names) + entries.columns)) == len(rows)
+            block = np.full((batch.n_rows, len(names)), entries.absent)
+            block[rows, entries.columns] = entries.values
+            for name, column in batch.columns.items():
+                block[:, names.index(name)] = column
+            blocks.append(block)
+        return np.concatenate(blocks)
+
+    return read_matrix

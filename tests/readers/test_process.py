@@ -5,13 +5,19 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
+from scipy import sparse
 
 MEASURE = """
     def status(key):
         return next(int(x.split()[1]) << 10 for x in open("/proc/self/status") if key in x)
 
-    source = open_source(sys.argv[1])
+    data = sys.argv[1]
+    if data.endswith(".npz"):
+        from scipy.sparse import load_npz
+        data = load_npz(data)
+    source = open_source(data)
     request = Request(source.kinds, batch_bytes=int(sys.argv[2]) << 20, n_threads=2)
+    open("/proc/self/clear_refs", "w").write("5")  # Forgets the peak so far.
     needed, before = source.memory_needed(request), status("VmRSS")
     for batch in source.read(request):
         pass
@@ -29,12 +35,28 @@ def large_files(tmp_path_factory):
     for name, frame in {"wide": pl.DataFrame(values), "narrow": narrow}.items():
         frame.write_csv(folder / f"{name}.csv")
         frame.write_parquet(folder / f"{name}.parquet", row_group_size=10**7)
+    long_row = "0 " + " ".join(f"{index}:1" for index in range(200_000))
+    (folder / "skewed.svm").write_text("1\n" * 600_000 + f"{long_row}\n" + "1 1:1 2:1\n" * 900_000)
+    matrix = sparse.csr_array(values)
+    for layout in ("csr", "coo"):
+        sparse.save_npz(folder / f"{layout}.npz", matrix.asformat(layout), compressed=False)
     return folder
 
 
 @linux_only
 @pytest.mark.parametrize("megabytes", [2, 16])
-@pytest.mark.parametrize("name", ["wide.csv", "narrow.csv", "wide.parquet", "narrow.parquet"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "wide.csv",
+        "narrow.csv",
+        "wide.parquet",
+        "narrow.parquet",
+        "skewed.svm",
+        "csr.npz",
+        "coo.npz",
+    ],
+)
 def test_memory_needed_bounds_the_peak(run_python, large_files, name, megabytes):
     peak, needed = map(int, run_python(MEASURE, large_files / name, megabytes).split())
     assert peak <= needed < 320 << 20

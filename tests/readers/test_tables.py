@@ -198,3 +198,13 @@ def test_names_match_loosely_where_that_is_unambiguous(read):
         source.resolve("Id")
     with pytest.raises(DataError, match="Did you mean 'Claim Amount'"):
         source.resolve("Claim Amuont")
+
+
+def test_text_labels_keep_their_case():
+    def levels(values, dense):
+        request = Request({"y": Kind.TEXT}, dense=dense)
+        return next(open_source({"y": values}).read(request)).columns["y"].values.to_pylist()
+
+    assert levels(["True", "FALSE", "Maybe"], ["y"]) == ["True", "FALSE", "Maybe"]
+    assert levels(["True", "FALSE", "Maybe"], []) == ["true", "false", "Maybe"]
+    assert levels([True, False], ["y"]) == ["true", "false"]
