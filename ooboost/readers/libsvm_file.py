@@ -18,7 +18,7 @@ from ooboost.readers.sparse_part import ENTRY_BYTES, MAX_WIDTH, Limits, SparsePa
 LABEL, _QID = "label", "qid"
 _LONGEST_LINE = 256 * MIB
 _LARGEST_PIECE = 8 * MIB
-_SCAN_LIMITS = Limits(1 << 15, 1 << 17)
+_SCAN_LIMITS = Limits(1 << 15, 1 << 15)
 # What a decompressor may hold, which is most for zstd's usual window and bzip2's blocks.
 _DECOMPRESSOR_BYTES = 12 * MIB
 

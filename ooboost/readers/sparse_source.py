@@ -36,8 +36,10 @@ class _Selection:
     is_sparse: NDArray[np.bool_]
     # For each column of the source, its position in the request, or -1 to drop its entries.
     targets: NDArray[np.int32]
-    # The request without its sparse columns.
-    dense: Request
+    dense_columns: dict[str, Kind]
+
+    def dense(self, request: Request) -> Request:
+        return dataclasses.replace(request, columns=self.dense_columns)
 
 
 class SparseSource(Source):
@@ -72,6 +74,7 @@ class SparseSource(Source):
         self._entries_a_row = sum(part.n_entries for part in parts) / max(n_rows, 1)
         self._sentinels = shared_sentinels(options)
         self._absent = np.nan if 0 in self._sentinels.numbers else 0.0
+        self._last: tuple[object, _Selection] | None = None
         if not options.where:
             self.n_rows = n_rows
             self.cheap_to_reread = all(part.cheap_to_reread for part in parts)
@@ -79,8 +82,7 @@ class SparseSource(Source):
     def resolve(self, name: str) -> str:
         if name in self.kinds:
             return name
-        position = named_position(name)
-        if position is not None and (self._locations or position < self._width):
+        if (position := self._entry_position(name)) is not None:
             return f"f{position}"
         if len(matches := matching_names(name, self._beside)) == 1:
             return matches[0]
@@ -88,24 +90,32 @@ class SparseSource(Source):
         raise DataError(f"{self.name} has no column {name!r}. Its columns are {', '.join(listed)}.")
 
     def sparsity(self, request: Request) -> Sparsity:
-        return Sparsity(self._select(request).is_sparse, self._absent, self._entries_a_row)
+        return Sparsity(self._select(request).is_sparse.copy(), self._absent, self._entries_a_row)
 
     def memory_needed(self, request: Request) -> int:
-        dense = self._select(request).dense
+        dense = self._select(request).dense(request)
         sorting = _SORTING_BYTES * len(request.columns) + 4 * self._width
         return sorting + self._table(dense).memory_needed(dense)
 
     def read(self, request: Request) -> Iterator[Batch]:
         selection = self._select(request)
-        batches = self._table(selection.dense).read(selection.dense)
+        dense = selection.dense(request)
+        batches = self._table(dense).read(dense)
         return (self._finished(batch, selection.targets) for batch in batches)
 
     def _select(self, request: Request) -> _Selection:
+        # A job asks about the same columns several times, and there may be millions.
+        asked = (list(request.columns), list(request.columns.values()), list(request.dense))
+        if self._last is None or self._last[0] != asked:
+            self._last = (asked, self._sort_columns(request))
+        return self._last[1]
+
+    def _sort_columns(self, request: Request) -> _Selection:
         names = list(request.columns)
         found = map(self._positions.get, names, itertools.repeat(-1))
         positions = np.fromiter(found, np.int64, len(names))
-        for index in np.flatnonzero(positions < 0):
-            positions[index] = self._position(names[index])
+        unknown = positions < 0
+        positions[unknown] = list(map(self._position, itertools.compress(names, unknown)))
         is_number = map(operator.is_, request.columns.values(), itertools.repeat(Kind.NUMBER))
         is_sparse = np.fromiter(is_number, bool, len(names))
         is_sparse &= ~np.isin(positions, [-1, *self._dense_positions(request)])
@@ -115,12 +125,18 @@ class SparseSource(Source):
         # An entry has one place, so a column that is asked for under two spellings has one dense.
         is_sparse[listed] = targets[positions[listed]] == listed
         dense = {names[i]: request.columns[names[i]] for i in np.flatnonzero(~is_sparse)}
-        return _Selection(is_sparse, targets, dataclasses.replace(request, columns=dense))
+        return _Selection(is_sparse, targets, dense)
 
     def _position(self, name: str) -> int:
         """-1 for a column that stands beside the entries."""
-        position = named_position(self.resolve(name))
+        position = self._entry_position(name)
+        if position is None:
+            self.resolve(name)
         return -1 if position is None else position
+
+    def _entry_position(self, name: str) -> int | None:
+        position = named_position(name)
+        return position if self._locations or (position or 0) < self._width else None
 
     def _dense_positions(self, request: Request) -> list[int]:
         """The columns that must be dense, or whose sentinels are not those of the others."""

@@ -208,3 +208,17 @@ def test_text_labels_keep_their_case():
     assert levels(["True", "FALSE", "Maybe"], ["y"]) == ["True", "FALSE", "Maybe"]
     assert levels(["True", "FALSE", "Maybe"], []) == ["true", "false", "Maybe"]
     assert levels([True, False], ["y"]) == ["true", "false"]
+
+
+def test_large_ids_are_levels_and_plain_columns_are_kept(read, write):
+    ids = [2**31 + 5, 2**53 + 1, 2**53]
+    path = write("id,none,same\n" + "".join(f"{each},,1\n" for each in ids))
+    expected = {"id": list(map(str, ids)), "none": [None] * 3, "same": [1] * 3}
+    assert read(path, text=["id"]) == expected
+    assert read({"id": ids, "none": [None] * 3, "same": [1] * 3}, text=["id"]) == expected
+
+
+def test_float32_prices_are_the_same_float32_from_csv(read, write):
+    prices = (np.arange(20_000) / 100).astype(np.float32)
+    path = write("price\n" + "".join(f"{price:.2f}\n" for price in prices))
+    assert np.array(read(path)["price"], np.float32).tolist() == read({"price": prices})["price"]
