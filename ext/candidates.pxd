@@ -18,6 +18,8 @@ cdef struct Limits:
     Penalty penalty
     int64_t min_hessian  # of a child; at least 1, so that no child is empty
     double set_l2
+    double choice_cost  # of a split on levels, for each e-fold of others like it to choose from
+    const double* log_factorials
     double level_smoothing
     double min_level_rows
     double min_set_rows
@@ -150,24 +152,34 @@ cdef inline int32_t rank_levels(
     return n_ranked
 
 
+cdef inline double choice_cost(const Limits* limits, int64_t n_levels, int64_t size) noexcept nogil:
+    """The best of many sets gains something by luck alone, which a numeric split has not had."""
+    cdef const double* logs = limits.log_factorials
+    return limits.choice_cost * (logs[n_levels] - logs[size] - logs[n_levels - size])
+
+
 cdef inline void search_levels(Search* search, const Sums* bins, int32_t n_bins) noexcept nogil:
     cdef const Limits* limits = search.limits
     cdef Ranked[MAX_SET_LEVELS] ranked
     cdef int32_t level, kind, position, n_ranked, n_common = 0, n_levels = n_bins - 1
     cdef Sums left, missing = bins[n_levels]
-    cdef Penalty penalty = Penalty(limits.penalty.l1, limits.penalty.l2 + limits.set_l2)
+    cdef Penalty penalty = limits.penalty
     cdef int64_t least = least_level_hessian(search, LOWEST_LEVELS), added
     cdef int64_t min_set = <int64_t>min(limits.min_set_rows * search.hessian_a_row, 9e18)
+    cdef double own_score = search.score
+    cdef bint has_sets = n_levels > limits.max_one_hot_levels
 
-    offer(search, missing, limits.penalty, limits.min_hessian, THRESHOLD, 0, True)
+    offer(search, missing, penalty, limits.min_hessian, THRESHOLD, 0, True)
+    if has_sets:
+        penalty.l2 += limits.set_l2
+        search.score += choice_cost(limits, n_levels, 1)
     for level in range(n_levels):
         if bins[level].hessian != 0:
             offer_both_ways(
-                search, bins[level], missing,
-                limits.penalty if n_levels <= limits.max_one_hot_levels else penalty,
-                limits.min_hessian, ONE_LEVEL, level,
+                search, bins[level], missing, penalty, limits.min_hessian, ONE_LEVEL, level
             )
-    if n_levels <= limits.max_one_hot_levels:
+    search.score = own_score
+    if not has_sets:
         return
 
     for level in range(n_levels):
@@ -188,7 +200,9 @@ cdef inline void search_levels(Search* search, const Sums* bins, int32_t n_bins)
             # Sets grow by enough rows between candidates that noise has few to choose from.
             if left.hessian - added >= min_set:
                 added = left.hessian
+                search.score = own_score + choice_cost(limits, n_common, position + 1)
                 offer_both_ways(
                     search, left, missing, penalty, max(limits.min_hessian, min_set), kind,
                     position + 1,
                 )
+    search.score = own_score

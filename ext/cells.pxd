@@ -77,6 +77,18 @@ cdef inline dispatched gather(
             ) + (out[index] & low_mask) + (low_bits == 0)
 
 
+cdef inline dispatched add_squares(
+    const float* pairs, int64_t n_rows, double scale, int64_t* total
+) noexcept nogil:
+    """Of the gradients, which `scale` brings within 15 bits."""
+    cdef int64_t row, squares = 0
+    cdef int32_t gradient
+    for row in range(n_rows):
+        gradient = <int32_t>(pairs[2 * row] * scale)
+        squares += gradient * gradient
+    total[0] += squares
+
+
 cdef inline inlined add_row(
     const uint8_t* codes, int n_codes, const int64_t* value, bint wide, int64_t* cells
 ) noexcept nogil:

@@ -11,6 +11,7 @@ from cells cimport (
     Run,
     add_listed,
     add_rows,
+    add_squares,
     gather,
     unpack_features,
 )
@@ -75,6 +76,8 @@ cdef class HistogramBuilder:
         int64_t[:, ::1] unflushed  # rows in each thread's cells, for each node
         int64_t[:, ::1] offsets  # of each node's gradients in a thread's scratch
         uint8_t[::1] is_blank
+        int64_t[:, ::1] squares  # of the root's gradients, by thread
+        double square_scale
         openmp.omp_lock_t flush_lock
 
     def __cinit__(self):
@@ -91,11 +94,13 @@ cdef class HistogramBuilder:
         # Padded, so that threads do not share cache lines.
         self.unflushed, self.offsets = np.zeros((2, self.n_threads, most_nodes + 16), np.int64)
         self.is_blank = np.zeros(most_nodes, np.uint8)
+        self.squares = np.zeros((self.n_threads, 16), np.int64)
 
     def begin(self, output, fixed, routes, nodes, histograms, slots, bint overwrite):
         """Sums of `nodes` go to `histograms[slots]`, replacing what is there if `overwrite`."""
         self.output = output
         self.fixed = FixedPoint(fixed.gradient_scale, fixed.hessian_scale, fixed.shift)
+        self.square_scale = fixed.square_scale
         self.node_words = self.n_cells * (1 if self.fixed.shift else 2)
         if len(nodes) > self.is_blank.shape[0]:
             raise ValueError("too many nodes for one sweep")
@@ -125,6 +130,14 @@ cdef class HistogramBuilder:
             self.clear_if_blank(node)
             for thread in range(self.n_threads):
                 self.flush(thread, node)
+
+    def take_squares(self):
+        """The root's sum of squared gradients, at the square scale."""
+        cdef int64_t thread, total = 0
+        for thread in range(self.n_threads):
+            total += self.squares[thread, 0]
+            self.squares[thread, 0] = 0
+        return total
 
     cdef void add_page(
         self, const Page* page, const Page* later, Span* spans, int64_t thread
@@ -177,7 +190,9 @@ cdef class HistogramBuilder:
             self.flush(thread, node)
             openmp.omp_unset_lock(&self.flush_lock)
         self.unflushed[thread, node] += n_rows
-        if rows != NULL:
+        if rows == NULL:
+            add_squares(self.pairs_of(page), n_rows, self.square_scale, &self.squares[thread, 0])
+        else:
             memcpy(rows, &self.order[page.first_row] + spans[self.nodes[node]].start, 2 * n_rows)
         gather(self.pairs_of(page), rows, n_rows, self.fixed, self.values_of(thread, node))
 

@@ -24,6 +24,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 from routing cimport Node
+from rules cimport log
 
 
 cdef class SplitFinder:
@@ -34,6 +35,7 @@ cdef class SplitFinder:
         const uint8_t[::1] is_categorical
         const double[::1] bin_values
         const int32_t[::1] zero_bins
+        double[::1] log_factorials
         int64_t[:, :, ::1] histograms
         object params
         int n_threads
@@ -46,15 +48,24 @@ cdef class SplitFinder:
         self.bin_starts, self.is_categorical = bins.starts, bins.is_categorical
         self.bin_values, self.zero_bins, self.histograms = bins.values, bins.zero_bins, histograms
         self.params, self.n_threads = params, n_threads
+        self.log_factorials = np.zeros(8 * bins.max_level_bytes + 1)
+        cdef int64_t count
+        for count in range(2, self.log_factorials.shape[0]):
+            self.log_factorials[count] = self.log_factorials[count - 1] + log(count)
 
-    def start_tree(self, fixed):
-        """Restates the parameters in the units of this tree's integer sums."""
+    def start_tree(self, fixed, double noise):
+        """Restates the parameters in the units of this tree's integer sums.
+
+        `noise` is what a split at random would gain.
+        """
         cdef double per_gradient = fixed.gradient_scale, per_hessian = fixed.hessian_scale
         params = self.params
         self.limits = Limits(
             penalty=Penalty(params.reg_alpha * per_gradient, params.reg_lambda * per_hessian),
             min_hessian=<int64_t>max(1.0, min(ceil(params.min_child_weight * per_hessian), 9e18)),
             set_l2=params.cat_l2 * per_hessian,
+            choice_cost=params.cat_penalty * noise * per_gradient * per_gradient / per_hessian,
+            log_factorials=&self.log_factorials[0],
             level_smoothing=params.cat_smooth * per_hessian,
             min_level_rows=params.cat_smooth,
             min_set_rows=params.min_cat_samples,

@@ -145,6 +145,8 @@ class Params:
         "a node follows missing.")
     cat_l2: float = _param(TREES, 10.0, number(0),
         "A further L2 penalty in the gain of splits on columns with many levels.")
+    cat_penalty: float = _param(TREES, 1.0, number(0),
+        "How much of a split's gain on many levels is put down to luck, and taken off. 0 is none.")
 
     valid: Any = _param(WATCHING, None, checks.ANYTHING,
         "Data to measure after each round. In Python, a dict names several sets.")

@@ -20,6 +20,8 @@ SHAPES = {
     "dense": ("dense", 4_000_000, 8, 0),
     "wide": ("wide", 1_000_000, 6, 0),
     "dense-255-leaves": ("dense", 4_000_000, 0, 255),
+    "sparse": ("sparse", 1_000_000, 6, 0),
+    "sparse-63-leaves": ("sparse", 1_000_000, 0, 63),
 }
 HELD_OUT_ROWS = 300_000
 
@@ -55,7 +57,7 @@ def run(contender: str, case: Case, held_out: Path) -> Result:
 
 
 def table_file(folder: Path, table: str, n_rows: int, seed: int) -> Path:
-    path = folder / f"{table}-{n_rows}-{seed}.parquet"
+    path = folder / f"{table}-{n_rows}-{seed}.{'npz' if table == 'sparse' else 'parquet'}"
     if not path.exists():
         in_new_process(generate.write, table, n_rows, path, seed)
     return path

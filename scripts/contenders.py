@@ -1,6 +1,7 @@
 """Runs one library on one benchmark case, with parameters that mean the same in each.
 
-Every run starts from the same Parquet file. Imports are not timed.
+Every run starts from the same Parquet file, or for sparse rows the same arrays on disk.
+Imports are not timed.
 """
 
 from __future__ import annotations
@@ -14,9 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
+import scipy.sparse
+from generate import SPARSE_COLUMNS
 from numpy.typing import NDArray
 
 LEARNING_RATE, L2, MIN_CHILD_WEIGHT, BINS = 0.1, 1.0, 1.0, 255
+# The matrix is the caller's, and takes 400 MB. So the whole process stays within 1 GB.
+SPARSE_BUDGET = "500MB"
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,14 @@ class Fit(NamedTuple):
     started: float
     binned: float
     finished: float
-    predict: Callable[[NDArray[np.float32]], NDArray[Any]]
+    predict: Callable[[Any], NDArray[Any]]
 
 
-def read_matrix(path: Path) -> tuple[NDArray[np.float32], NDArray[Any]]:
+def read_matrix(path: Path) -> tuple[Any, NDArray[Any]]:
     """Column by column, which is the quickest way from Parquet to what the peers take."""
+    if path.suffix == ".npz":
+        *arrays, labels = np.load(path).values()
+        return scipy.sparse.csr_matrix(tuple(arrays), (len(labels), SPARSE_COLUMNS)), labels
     table = pq.read_table(path)
     matrix = np.empty((table.num_rows, table.num_columns - 1), np.float32, order="F")
     for index, column in enumerate(table.drop_columns("target").columns):
@@ -58,9 +66,10 @@ def fit_ooboost(case: Case) -> Fit:
     logging.getLogger("ooboost").addHandler(Stopwatch())
     logging.getLogger("ooboost").setLevel(logging.INFO)
     started = time.perf_counter()
+    is_sparse = case.path.suffix == ".npz"
     model = train(
-        case.path,
-        target="target",
+        *(read_matrix(case.path) if is_sparse else (case.path, "target")),
+        memory=SPARSE_BUDGET if is_sparse else None,
         n_estimators=case.n_trees,
         learning_rate=LEARNING_RATE,
         grow_policy="leafwise" if case.leaves else "depthwise",
@@ -72,6 +81,8 @@ def fit_ooboost(case: Case) -> Fit:
         n_threads=case.n_threads,
     )
     finished = time.perf_counter()
+    if is_sparse:
+        return Fit(started, binned[0], finished, model.predict)
     names = model.feature_names
     return Fit(
         started, binned[0], finished, lambda x: model.predict(dict(zip(names, x.T, strict=True)))

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 Columns = dict[str, NDArray[Any]]
 
 _CELLS_A_CHUNK = 1 << 25
+SPARSE_COLUMNS = 10_000
 _CLAIM_LEVELS = (2, 2, 3, 3, 3, 4, 4, 5, 5, 6, 7, 7, 8, 8, 10, 10, 11, 12, 12, 13, 14, 15, 18, 19)
 _CLAIM_LEVELS += (20, 23, 26, 28, 60, 104)
 _CLAIM_VALUES = (10, 10, 10, 10, 15, 19, 180, 850, 5000, 70000)
@@ -65,6 +66,35 @@ def _continuous(n_columns: int) -> Callable[[int, np.random.Generator], Columns]
     return draw
 
 
+def sparse(n_rows: int, rows: np.random.Generator) -> tuple[Any, NDArray[np.int8]]:
+    """10,000 columns at 0.5% density: word weights, of which a few hundred move the label."""
+    import scipy.sparse
+
+    form = np.random.default_rng(4)
+    # The commonest column is in a fifth of the rows, and the rarest in one of four hundred.
+    shares = 1 / np.sqrt(np.arange(1, SPARSE_COLUMNS + 1))
+    columns = rows.choice(SPARSE_COLUMNS, (n_rows, 50), p=shares / shares.sum()).astype(np.int32)
+    values = np.exp(rows.standard_normal(columns.size, np.float32) / 2)
+    starts = np.arange(0, columns.size + 1, 50, dtype=np.int32)
+    matrix = scipy.sparse.csr_matrix((values, columns.ravel(), starts), (n_rows, SPARSE_COLUMNS))
+    matrix.sum_duplicates()
+    effects = form.normal(size=SPARSE_COLUMNS) * (form.random(SPARSE_COLUMNS) < 2 * shares)
+    margins = matrix @ effects
+    return matrix, _draw_labels(margins - np.median(margins), rows)
+
+
+def _write_sparse(n_rows: int, path: Path, seed: int) -> None:
+    """As LIBSVM text, or as the arrays of a CSR matrix if the name ends in .npz."""
+    from sklearn.datasets import dump_svmlight_file
+
+    matrix, labels = sparse(n_rows, np.random.default_rng([3, seed]))
+    with path.open("wb") as file:
+        if path.suffix == ".npz":
+            np.savez(file, matrix.data, matrix.indices, matrix.indptr, labels)
+        else:
+            dump_svmlight_file(matrix, labels, file)
+
+
 SHAPES = {"claims": claims, "dense": _continuous(28), "wide": _continuous(200)}
 
 
@@ -85,30 +115,39 @@ def write(
     with_id: bool = False,
     one_group: bool = False,
 ) -> None:
-    chunks = _chunks(shape, n_rows, seed, with_id)
-    first = pa.concat_tables(chunks) if one_group else next(chunks)
     draft = path.with_name(f".{path.name}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    is_csv = path.suffix == ".csv"
-    with (
-        pyarrow.csv.CSVWriter(draft, first.schema)
-        if is_csv
-        else pq.ParquetWriter(draft, first.schema, use_dictionary=shape == "claims")
-    ) as writer:
-        for chunk in itertools.chain([first], chunks):
-            writer.write_table(chunk, None if is_csv else len(chunk))
+    if shape == "sparse":
+        _write_sparse(n_rows, draft, seed)
+    else:
+        _write_table(shape, _chunks(shape, n_rows, seed, with_id), draft, one_group)
     draft.replace(path)
 
 
+def _write_table(shape: str, chunks: Iterator[pa.Table], path: Path, one_group: bool) -> None:
+    first = pa.concat_tables(chunks) if one_group else next(chunks)
+    is_csv = path.suffix == ".csv"
+    with (
+        pyarrow.csv.CSVWriter(path, first.schema)
+        if is_csv
+        else pq.ParquetWriter(path, first.schema, use_dictionary=shape == "claims")
+    ) as writer:
+        for chunk in itertools.chain([first], chunks):
+            writer.write_table(chunk, None if is_csv else len(chunk))
+
+
 @click.command()
-@click.argument("shape", type=click.Choice(list(SHAPES)))
+@click.argument("shape", type=click.Choice([*SHAPES, "sparse"]))
 @click.argument("n_rows", type=click.IntRange(1))
 @click.argument("path", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--seed", default=0, help="Another seed draws other rows of the same table.")
 @click.option("--with-id", is_flag=True, help="Number the rows in a column named id.")
 @click.option("--one-group", is_flag=True, help="Write one Parquet row group, which takes memory.")
 def main(**arguments: Any) -> None:
-    """Write N_ROWS of SHAPE to PATH, a .parquet or .csv file. The label is named target."""
+    """Write N_ROWS of SHAPE to PATH, a .parquet or .csv file. The label is named target.
+
+    The sparse shape is written as LIBSVM text, or as arrays to an .npz file.
+    """
     write(**arguments)
 
 

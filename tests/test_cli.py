@@ -181,6 +181,42 @@ def test_the_least_budget_holds_and_gives_the_same_model(folder):
     assert (folder / "model.oob").read_bytes() == expected
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_memory_that_inspect_asks_for_is_enough_for_sparse_rows(folder):
+    generate.write("sparse", 100_000, folder / "rows.libsvm")
+    report = subprocess.check_output([*COMMAND, "inspect", "rows.libsvm", "--json"])
+    least = json.loads(report)["needs"]["least_memory"] // 2**20 + 1
+    train = ["train", "rows.libsvm", "--n-estimators", "2", "-o", "model.oob"]
+    assert peak_mib(*train, "--memory", f"{least}MB") < least < 500
+
+
+def test_inspect_prints_a_table():
+    assert re.search(
+        r"\ny +target +number .* binary", run("inspect", "rows.csv", "--target", "y").stdout
+    )
+    drift = run("inspect", "rows.csv", "--against", "rows.csv").stdout
+    assert re.search(r"\ncolour +0.000 +(\S+%) +\1 +0.0%", drift)
+
+
+@needs_real_data
+@pytest.mark.parametrize(
+    ("name", "target", "metric", "most"),
+    [
+        ("adult-train.csv.gz", "f14", "logloss", 0.27),
+        ("agaricus.txt.train", "label", "logloss", 0.01),
+        ("agaricus.txt.test", "label", "logloss", 0.01),
+        ("bank-full.csv.gz", "y", "logloss", 0.18),
+        ("diamonds.csv.gz", "price", "rmse", 500),
+        ("housing.csv", "median_house_value", "rmse", 42_000),
+        ("winequality-red.csv", "quality", "rmse", 0.4),
+    ],
+)
+def test_files_train_as_they_were_published(name, target, metric, most):
+    path = REAL_DATA / "as-published" / name
+    run("train", path, "--target", target, "-o", "model.oob")
+    assert json.loads(run("evaluate", "model.oob", path, "--json").stdout)[metric] < most
+
+
 @needs_real_data
 def test_fremtpl2_from_file_to_scores():
     policies = REAL_DATA / "fremtpl2_freq.parquet"

@@ -105,6 +105,9 @@ class CpuShard:
                 builder.add_pages(self._pages[window.pages], self._spans[window.pages])
             builder.finish()
 
+    def sum_squares(self) -> int:
+        return sum(builder.take_squares() for builder in self._builders.values())
+
     def add_values(self, splits: Splits, leaves: Ids, values: Floats, output: int) -> None:
         state = self._state
         windows = state.sweep(CODES, ORDER, MARGINS)

@@ -33,6 +33,8 @@ class FixedPoint:
     min_gain: float
     # Whether a sum of hessians is a count of rows.
     counts_rows: bool
+    # A coarser scale for gradients, at which their squares are added up.
+    square_scale: float = 0.0
 
 
 COUNTING = FixedPoint(1.0, 1.0, _COUNT_BITS, 0.0, counts_rows=True)
@@ -75,6 +77,7 @@ def choose_fixed_point(spreads: Spreads, n_rows: int) -> FixedPoint:
         shift,
         min_gain,
         counts_rows,
+        _scale(gradient.highest, 15),
     )
 
 

@@ -62,10 +62,12 @@ class Grower:
         """Grows a tree on the shard's gradients, and adds it to the shard's margins."""
         frontier, shard = self._frontier, self._shard
         frontier.restart(_LIKELY_SHARE * self._weakest_gains.get(output, 0.0), shard.n_rows)
-        self._finder.start_tree(fixed)
         shard.start_tree(output, fixed)
         shard.sum_nodes(self._splits(_NONE), _ROOT, self.histograms, _ROOT)
-        frontier.growth["total"][0] = tuple(self.histograms[0, self._first_bins].sum(axis=0))
+        gradient, hessian = self.histograms[0, self._first_bins].sum(axis=0).tolist()
+        frontier.growth["total"][0] = (gradient, hessian)
+        squares = shard.sum_squares() / fixed.square_scale**2
+        self._finder.start_tree(fixed, squares * fixed.hessian_scale / hessian)
         self._search(_ROOT, _ROOT - 1)
         # Hessians mislead: where positives are rare, a few risky rows outweigh many safe ones.
         probes = not fixed.counts_rows and shard.n_rows >= _LEAST_ROWS_TO_PROBE

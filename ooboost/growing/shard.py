@@ -52,6 +52,9 @@ class Shard(Protocol):
         A tree asks for its root first, alone, and only once.
         """
 
+    def sum_squares(self) -> int:
+        """Of the gradients at the square scale. A tree asks once, after its root."""
+
     def add_values(self, splits: Splits, leaves: Ids, values: Floats, output: int) -> None:
         """Applies the last splits, and adds `values[leaf]` to each row's margin."""
 

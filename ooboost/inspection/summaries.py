@@ -47,7 +47,10 @@ def summarize_table(table: Table, params: Params, resources: Resources) -> Summa
     needs = _needs(found.bins, segments, is_weighted, scan.target, params, resources)
     least = max(needs.least_memory, scan.least_memory)
     needs = Needs(needs.store, needs.row_state, least, max(least, needs.ample_memory))
-    return Summary(table.source.name, n_rows, table.source.describe(), columns, needs)
+    facts = table.source.describe()
+    if len(table.source.files) > 1:
+        facts["Files"] = f"{len(table.source.files):,}, the first {table.source.files[0]}"
+    return Summary(table.source.name, n_rows, facts, columns, needs)
 
 
 def summarize_store(store: Store, params: Params, resources: Resources) -> Summary:

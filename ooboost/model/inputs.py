@@ -26,7 +26,7 @@ def open_features(data: Any, schema: Schema, params: Params, *roles: Any) -> Tab
     """An absent feature is an error, even one that no tree uses."""
     table = open_rows(data, schema.missing, params, *roles)
     if table.array_width is not None:
-        _check_array(table.array_width, schema)
+        _check_array(table, table.array_width, schema)
     for feature in schema.features:
         table.source.resolve(feature.name)
     return table
@@ -53,7 +53,7 @@ def open_labelled(
     return table
 
 
-def _check_array(width: int, schema: Schema) -> None:
+def _check_array(table: Table, width: int, schema: Schema) -> None:
     first = schema.features[0].name
     if not (first[:1] == "f" and first[1:].isdigit()):
         raise DataError(
@@ -64,8 +64,16 @@ def _check_array(width: int, schema: Schema) -> None:
     n_roles = sum(
         role not in (None, "(target)", "(weight)") for role in (schema.target.name, schema.weight)
     )
-    if schema.array_width is not None and not 0 <= schema.array_width - width <= n_roles:
+    if schema.array_width is None:
+        return
+    if table.source.label is None and not 0 <= schema.array_width - width <= n_roles:
         raise DataError(f"The array has {width} columns, and training's had {schema.array_width}.")
+    # A LIBSVM file may end early. One that goes further most likely counts from 1.
+    if width > schema.array_width:
+        raise DataError(
+            f"{table.source.name} has the index {width - 1}, and training's matrix had columns 0 "
+            f"to {schema.array_width - 1}. Indices are never shifted, so write them from 0."
+        )
 
 
 def _open_source_of(store: Store, missing: Missing, params: Params, *roles: Any) -> Table:

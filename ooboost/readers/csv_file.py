@@ -43,6 +43,18 @@ class CsvPart(Part):
             columns, sample.unnamed, self._layout.separator, options, earlier
         )
 
+    def describe(self) -> dict[str, str]:
+        layout, fields = self._layout, self.fields.values()
+        marks = {str(each.decimal) for each in fields if each.kind is Kind.NUMBER} & {".", ","}
+        facts = [
+            f"CSV, separated by {layout.separator!r}",
+            "with a header" if layout.has_header else "without a header",
+            f"rows from line {layout.first_line}",
+            *(f"decimal mark {mark!r}" for mark in sorted(marks)),
+            *sorted({f"dates as {each.date_format}" for each in fields if each.date_format}),
+        ]
+        return {"Format": ", ".join(facts)}
+
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         layout = self._layout
         parser = Parser(self, layout.separator, wanted, request.n_threads)

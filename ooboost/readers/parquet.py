@@ -46,6 +46,9 @@ class ParquetPart(Part):
         require_distinct(schema.names, self.name)
         self.fields = {field.name: typed_field(field.type) for field in schema}
 
+    def describe(self) -> dict[str, str]:
+        return {"Format": "Parquet"}
+
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         fixed_bytes = sum(decoded_width(self.fields[name].type) for name in wanted)
         with reading(self.name), self._location.open() as file:

@@ -63,6 +63,10 @@ class Part(ABC):
     size: int = 1
     cheap_to_reread: bool = False
 
+    def describe(self) -> dict[str, str]:
+        """What has been guessed, for a person to check."""
+        return {}
+
     @abstractmethod
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         """The wanted columns, in chunks of about `request.batch_bytes` once decoded."""

@@ -45,6 +45,9 @@ class PartitionedPart(Part):
         added = {key: field for key, field in keys.items() if key not in file.fields}
         self.fields = {**file.fields, **added}
 
+    def describe(self) -> dict[str, str]:
+        return self._file.describe()
+
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         values = dict(self._partition)
         constants = {

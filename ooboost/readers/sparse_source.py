@@ -89,6 +89,11 @@ class SparseSource(Source):
         listed = [*map(repr, self._beside), *[f"'f0' to 'f{self._width - 1}'"] * bool(self._width)]
         raise DataError(f"{self.name} has no column {name!r}. Its columns are {', '.join(listed)}.")
 
+    def describe(self) -> dict[str, str]:
+        kind = "LIBSVM" if self._locations else "sparse matrix"
+        absent = "zero" if self._absent == 0 else "missing"
+        return {"Format": f"{kind}, {self._entries_a_row:.3g} entries a row, the rest {absent}"}
+
     def sparsity(self, request: Request) -> Sparsity:
         return Sparsity(self._select(request).is_sparse.copy(), self._absent, self._entries_a_row)
 

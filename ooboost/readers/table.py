@@ -51,6 +51,9 @@ class TableSource(Source):
     def resolve(self, name: str) -> str:
         return resolve_name(name, self.kinds, self.name)
 
+    def describe(self) -> dict[str, str]:
+        return self._parts[0].describe()
+
     def memory_needed(self, request: Request) -> int:
         filtering = 0
         if self._options.where:

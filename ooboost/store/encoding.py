@@ -130,11 +130,17 @@ def _drop_weightless(batch: Batch, weight: str) -> Batch:
     )
 
 
+def label_key(text: str) -> str:
+    """As in any other column, true and false match in any letter case."""
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
 def _stored_labels(column: Column, target: Target) -> Floats:
     """As a store holds them. A text label that the target does not have is -1."""
     if isinstance(column, Levels):
-        texts = text_array(map(str, target.labels or ()))
-        return find_levels(column.values, texts)[column.codes].astype(float)
+        known = {label_key(str(label)): index for index, label in enumerate(target.labels or ())}
+        positions = [known.get(label_key(text), -1) for text in column.values.to_pylist()]
+        return np.array([*positions, -1], float)[column.codes]
     return column.astype(float)
 
 

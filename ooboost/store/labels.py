@@ -9,7 +9,7 @@ from ooboost.errors import DataError
 from ooboost.readers import Batch, Kind
 from ooboost.schema import MAX_CLASSES, Label, Target
 from ooboost.store.columns import Columns
-from ooboost.store.encoding import levels, numbers
+from ooboost.store.encoding import label_key, levels, numbers
 from ooboost.store.levels import LevelCollector
 
 
@@ -35,7 +35,8 @@ class LabelSurvey:
 
     def _labels(self) -> tuple[Label, ...] | None:
         if self._kind is Kind.TEXT:
-            return self._texts.finish(keep_rare=True).levels
+            spellings = self._texts.finish(keep_rare=True).levels
+            return tuple(sorted({label_key(text): text for text in spellings}.values()))
         zero = [0.0] * bool(self._numbers.tallies["n_zeros"][0])
         values = np.sort(np.r_[self._numbers.values(), zero])
         if len(values) > MAX_CLASSES:

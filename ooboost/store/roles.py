@@ -35,7 +35,9 @@ class Table:
         return self.data.shape[-1] if isinstance(self.data, np.ndarray) else self.source.width
 
     def schema(self, features: Sequence[Feature], target: Target, params: Params) -> Schema:
-        return Schema(tuple(features), target, self.weight, params.missing or {}, self.array_width)
+        # A file of entries is as wide as its highest index happens to be.
+        width = None if self.source.files else self.array_width
+        return Schema(tuple(features), target, self.weight, params.missing or {}, width)
 
 
 def open_table(
@@ -73,7 +75,7 @@ def choose_features(table: Table, params: Params) -> dict[str, Kind]:
     for name in params.missing or ():
         if name != "*":
             source.resolve(name)
-    taken = {table.target, table.weight}
+    taken = {table.target, table.weight, source.label}
     taken |= {_own_column(table.data, role) for role in (params.target, params.weight)}
     if params.features is None:
         names = [name for name in source.kinds if name not in source.optional]

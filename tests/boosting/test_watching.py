@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooboost
-from ooboost.boosting import booster
+from ooboost.boosting import plan
 from ooboost.growing.grower import Room
 from tests.tables import OBJECTIVES, mixed_table
 
@@ -52,10 +52,10 @@ def test_validation_labels_can_be_arrays():
 
 
 def test_a_model_that_outgrows_the_budget_stops_with_its_rounds(monkeypatch, caplog):
-    make_plan, table = booster.make_plan, mixed_table(2_000)
+    make_plan, table = plan.make_plan, mixed_table(2_000)
     with monkeypatch.context() as patch:
         patch.setattr(
-            booster, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), model_bytes=100_000)
+            plan, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), model_bytes=100_000)
         )
         model = ooboost.train(table, "y")
     assert model.stopped_by == "memory"
@@ -65,10 +65,8 @@ def test_a_model_that_outgrows_the_budget_stops_with_its_rounds(monkeypatch, cap
 
 
 def test_a_first_tree_that_outgrows_the_budget_is_an_error(monkeypatch):
-    make_plan, room = booster.make_plan, Room(n_slots=4, n_builds=2, n_nodes=50)
-    monkeypatch.setattr(
-        booster, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), room=room)
-    )
+    make_plan, room = plan.make_plan, Room(n_slots=4, n_builds=2, n_nodes=50)
+    monkeypatch.setattr(plan, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), room=room))
     with pytest.raises(ooboost.ResourceError, match="room for trees of 50 nodes"):
         ooboost.train(mixed_table(2_000), "y", max_depth=0)
 

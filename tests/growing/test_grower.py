@@ -135,6 +135,33 @@ def test_one_split_separates_a_set_of_levels():
     assert model.predict({"level": levels}) == pytest.approx(labels, abs=1e-6)
 
 
+def test_sets_of_meaningless_levels_do_not_crowd_out_a_weak_number():
+    random = np.random.default_rng(0)
+    columns = {"x": random.normal(size=30_000), "id": random.integers(500, size=30_000)}
+    labels = 0.05 * np.sign(columns["x"]) + random.normal(size=30_000)
+    for penalty, feature in ((0, 1), (None, 0)):
+        model = fit_exactly(columns, labels, categorical="id", max_depth=1, cat_penalty=penalty)
+        assert splits_of(model)["feature"].tolist() == [feature]
+
+
+def test_thousands_of_levels_are_learned():
+    random = np.random.default_rng(0)
+    effects, (seen, held) = random.normal(size=3_000), random.integers(3_000, size=(2, 90_000))
+    labels = effects[seen] + random.normal(size=90_000)
+    model = ooboost.train({"id": seen}, labels, categorical="id", learning_rate=0.3)
+    # The mean of a level's thirty rows is off by 0.18.
+    assert (model.predict({"id": held}) - effects[held]).std() < 0.25
+
+
+def test_one_against_the_rest_is_one_hot_encoding():
+    random = np.random.default_rng(0)
+    codes = random.integers(40, size=2_000)
+    labels = np.sin(codes) + random.normal(size=2_000)
+    native = ooboost.train({"c": codes}, labels, categorical="c", max_cat_to_onehot=40)
+    widened = ooboost.train(np.eye(40)[codes], labels)
+    np.testing.assert_allclose(native.predict({"c": range(40)}), widened.predict(np.eye(40)))
+
+
 def test_a_small_table_can_still_split_on_many_levels():
     levels = list("abcdef") * 5
     model = fit_exactly({"level": levels}, [9 * (each == "d") for each in levels], max_depth=1)

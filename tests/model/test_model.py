@@ -144,3 +144,11 @@ def test_an_array_must_match_the_training_one(trained):
 def test_float32_classes_match_their_decimal_spelling():
     model = ooboost.train({"x": [1, 2], "y": np.float32([0, 0.1])}, "y")
     assert model.evaluate({"x": [1, 2], "y": [0, 0.1]}) == {"logloss": pytest.approx(np.log(2))}
+
+
+def test_text_labels_come_back_as_they_went_in():
+    rows = {"x": [1, 2, 3] * 9, "y": ["True", "FALSE", "Maybe"] * 9}
+    model = ooboost.train(rows, "y", valid={"x": [1, 2], "y": ["true", "False"]}, n_estimators=9)
+    assert model.predict(rows, "label").tolist() == rows["y"]
+    rows["y"] = ["true", "false", "TRUE"] * 9
+    assert ooboost.train(rows, "y", n_estimators=1).classes == ["false", "true"]
