@@ -42,6 +42,7 @@ cdef struct Search:
     double score
     double hessian_a_row  # cells hold no counts, so rows are estimated from hessians
     int32_t feature
+    double choice_cost
     Candidate best
 
 
@@ -152,10 +153,10 @@ cdef inline int32_t rank_levels(
     return n_ranked
 
 
-cdef inline double choice_cost(const Limits* limits, int64_t n_levels, int64_t size) noexcept nogil:
+cdef inline double choice_cost(const Search* search, int64_t n_levels, int64_t size) noexcept nogil:
     """The best of many sets gains something by luck alone, which a numeric split has not had."""
-    cdef const double* logs = limits.log_factorials
-    return limits.choice_cost * (logs[n_levels] - logs[size] - logs[n_levels - size])
+    cdef const double* logs = search.limits.log_factorials
+    return search.choice_cost * (logs[n_levels] - logs[size] - logs[n_levels - size])
 
 
 cdef inline void search_levels(Search* search, const Sums* bins, int32_t n_bins) noexcept nogil:
@@ -172,7 +173,7 @@ cdef inline void search_levels(Search* search, const Sums* bins, int32_t n_bins)
     offer(search, missing, penalty, limits.min_hessian, THRESHOLD, 0, True)
     if has_sets:
         penalty.l2 += limits.set_l2
-        search.score += choice_cost(limits, n_levels, 1)
+        search.score += choice_cost(search, n_levels, 1)
     for level in range(n_levels):
         if bins[level].hessian != 0:
             offer_both_ways(
@@ -200,7 +201,7 @@ cdef inline void search_levels(Search* search, const Sums* bins, int32_t n_bins)
             # Sets grow by enough rows between candidates that noise has few to choose from.
             if left.hessian - added >= min_set:
                 added = left.hessian
-                search.score = own_score + choice_cost(limits, n_common, position + 1)
+                search.score = own_score + choice_cost(search, n_common, position + 1)
                 offer_both_ways(
                     search, left, missing, penalty, max(limits.min_hessian, min_set), kind,
                     position + 1,

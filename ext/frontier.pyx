@@ -2,7 +2,7 @@
 import numpy as np
 
 from gain cimport minus
-from growth cimport NO_SLOT, Growth
+from growth cimport NO_SLOT, SEVERAL_FEATURES, Growth
 from libc.stdint cimport int32_t, int64_t
 from replay cimport Entry, replay
 from routing cimport Node
@@ -10,7 +10,7 @@ from routing cimport Node
 SUMS = [("gradient", "i8"), ("hessian", "i8")]
 GROWTH = np.dtype([
     ("total", SUMS), ("left", SUMS), ("gain", "f8"), ("n_rows", "i8"), ("depth", "i4"),
-    ("slot", "i4"), ("is_applied", "i8"),
+    ("slot", "i4"), ("is_applied", "i4"), ("path_feature", "i4"),
 ])
 
 
@@ -55,7 +55,7 @@ cdef class Frontier:
         self.n_free = self.free_slots.shape[0] - 1
         for index in range(self.n_free):
             self.free_slots[index] = self.n_free - index
-        self.add_node(0)
+        self.add_node(0, SEVERAL_FEATURES)
         self.growth_at[0].slot, self.growth_at[0].n_rows = 0, n_rows
 
     def picks(self):
@@ -121,12 +121,16 @@ cdef class Frontier:
 
     cdef void add_children(self, int32_t parent) noexcept:
         cdef Growth known = self.growth_at[parent]
+        cdef int32_t feature = self.node_at[parent].feature
+        if known.depth and known.path_feature != feature:
+            feature = SEVERAL_FEATURES
         self.node_at[parent].left = self.size
-        self.add_node(known.depth + 1).total = known.left
-        self.add_node(known.depth + 1).total = minus(known.total, known.left)
+        self.add_node(known.depth + 1, feature).total = known.left
+        self.add_node(known.depth + 1, feature).total = minus(known.total, known.left)
 
-    cdef Growth* add_node(self, int32_t depth) noexcept:
+    cdef Growth* add_node(self, int32_t depth, int32_t path_feature) noexcept:
         cdef Growth* added = &self.growth_at[self.size]
+        added.path_feature = path_feature
         added.gain, added.depth, added.slot, added.is_applied = 0, depth, NO_SLOT, False
         self.node_at[self.size].left = 0
         self.size += 1

@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 
 cdef enum:
     NO_SLOT = -1
+    SEVERAL_FEATURES = -1
 
 
 # What is known of a node while its tree grows. Mirrors GROWTH in frontier.pyx.
@@ -14,4 +15,5 @@ cdef struct Growth:
     int64_t n_rows
     int32_t depth
     int32_t slot  # where its histogram is kept
-    int64_t is_applied  # whether the shard has divided its rows between its children
+    int32_t is_applied  # whether the shard has divided its rows between its children
+    int32_t path_feature  # the one that all its ancestors split on, or SEVERAL_FEATURES

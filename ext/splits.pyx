@@ -27,6 +27,11 @@ from routing cimport Node
 from rules cimport log
 
 
+# A node that holds all the rows of its levels shows every tree the same noise, so there is little
+# to overfit, and the full cost of choice would stop real effects from being learned.
+cdef double MAIN_EFFECT_SHARE = 0.15
+
+
 cdef class SplitFinder:
     """Feature f has the bins from `bin_starts[f]` to `bin_starts[f + 1]`."""
 
@@ -124,7 +129,7 @@ cdef class SplitFinder:
         # A gain is a difference of scores, so one far below them is rounding error.
         cdef double least = max(self.min_gain / self.gain_unit, own_score * 1e-12)
         return Search(
-            &self.limits, node.total, own_score, <double>node.total.hessian / node.n_rows, 0,
+            &self.limits, node.total, own_score, <double>node.total.hessian / node.n_rows, 0, 0,
             Candidate(least, Sums(0, 0), 0, NO_SPLIT, 0, False),
         )
 
@@ -146,6 +151,9 @@ cdef class SplitFinder:
                 continue
             search.feature = feature
             if self.is_categorical[feature]:
+                search.choice_cost = self.limits.choice_cost
+                if node.depth == 0 or node.path_feature == feature:
+                    search.choice_cost *= MAIN_EFFECT_SHARE
                 search_levels(&search, <const Sums*>bins, n_bins)
             else:
                 search_thresholds(&search, <const Sums*>bins, n_bins)

@@ -138,10 +138,11 @@ def test_one_split_separates_a_set_of_levels():
 def test_sets_of_meaningless_levels_do_not_crowd_out_a_weak_number():
     random = np.random.default_rng(0)
     columns = {"x": random.normal(size=30_000), "id": random.integers(500, size=30_000)}
-    labels = 0.05 * np.sign(columns["x"]) + random.normal(size=30_000)
+    columns["flag"] = random.integers(2, size=30_000)
+    labels = columns["flag"] + 0.07 * np.sign(columns["x"]) + random.normal(size=30_000)
     for penalty, feature in ((0, 1), (None, 0)):
-        model = fit_exactly(columns, labels, categorical="id", max_depth=1, cat_penalty=penalty)
-        assert splits_of(model)["feature"].tolist() == [feature]
+        model = fit_exactly(columns, labels, categorical="id", max_depth=2, cat_penalty=penalty)
+        assert splits_of(model)["feature"].tolist() == [2, feature, feature]
 
 
 def test_thousands_of_levels_are_learned():
