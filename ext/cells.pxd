@@ -230,35 +230,43 @@ cdef inline inlined fill_usual(int64_t* cells, const Placement* place, int words
 cdef inline inlined unpack_as(
     int64_t* cells, const Placement* place, int shift, int words, int64_t* histogram
 ) noexcept nogil:
-    cdef int64_t radix = place.radix, divisor = place.divisor, n_codes = place.n_codes
-    cdef int64_t digit, code, run, word, total, first_joint = 0
+    """Takes the highest digit out of a code's cells, and leaves those of the lower digits."""
+    cdef int64_t digit, code, word, divisor = place.divisor, n_plain = 0
     cdef int64_t[2] joint
+    cdef int64_t* run
     if place.tile.code_bytes == LISTED:
         fill_usual(cells, place, words)
     cells += place.first_cell * words
     histogram += 2 * place.first_bin
-    if radix == n_codes:
-        first_joint = min(radix, place.missing)
-        for code in range(first_joint):
+    if place.radix == place.n_codes:
+        n_plain = min(place.radix, place.missing)
+        for code in range(n_plain):
             add_cell(cells + code * words, shift if words == 1 else 0, histogram + 2 * code)
-    for digit in range(first_joint, radix):
-        for word in range(words):
-            total = 0
-            run = digit * divisor
-            while run < n_codes:
-                for code in range(run, run + divisor):
-                    total += cells[code * words + word]
-                run += divisor * radix
-            joint[word] = total
+    for digit in range(n_plain, place.radix):
+        run = cells + digit * divisor * words
+        joint[0] = joint[1] = 0
+        for code in range(divisor):
+            for word in range(words):
+                joint[word] += run[code * words + word]
+        if digit:
+            for code in range(divisor * words):
+                cells[code] += run[code]
         add_cell(
             joint, shift, histogram + 2 * (place.n_bins - 1 if digit == place.missing else digit)
         )
 
 
+cdef inline dispatched move_cells(int64_t* source, int64_t* target, int64_t size) noexcept nogil:
+    cdef int64_t index
+    for index in range(size):
+        target[index] += source[index]
+        source[index] = 0
+
+
 cdef inline dispatched unpack_features(
     int64_t* cells, const Placement* places, int64_t n_features, int shift, int64_t* histogram
 ) noexcept nogil:
-    """Adds each feature's share of the cells to its bins."""
+    """Adds each feature's share of the cells to its bins. Higher digits must come first."""
     cdef int64_t feature
     for feature in range(n_features):
         if shift:

@@ -5,8 +5,13 @@
 #include <stdint.h>
 #include <string.h>
 
+#if __GNUC__ >= 12
+#define OOB_WIDEST "arch=x86-64-v4",
+#else
+#define OOB_WIDEST
+#endif
 #if defined(__x86_64__) && defined(__GLIBC__)
-#define OOB_DISPATCHED __attribute__((target_clones("avx2", "default")))
+#define OOB_DISPATCHED __attribute__((target_clones(OOB_WIDEST "avx2", "default")))
 #else
 #define OOB_DISPATCHED
 #endif
@@ -44,9 +49,7 @@ __attribute__((target("ssse3,popcnt"), unused)) static int64_t oob_deal_ssse3(
     uint16_t *rows, const uint8_t *goes_left, int64_t n_rows, uint16_t *right) {
     int64_t n_left = 0;
     for (int64_t done = 0; done < n_rows; done += 8) {
-        uint64_t flags;
-        memcpy(&flags, goes_left + done, 8);
-        unsigned mask = flags * 0x0102040810204080u >> 56;
+        unsigned mask = goes_left[done >> 3];
         __m128i eight = _mm_loadu_si128((__m128i *)(rows + done));
         __m128i pick_left = _mm_loadu_si128((__m128i *)oob_shuffles[mask]);
         __m128i pick_right = _mm_loadu_si128((__m128i *)oob_shuffles[mask ^ 255]);
@@ -58,8 +61,8 @@ __attribute__((target("ssse3,popcnt"), unused)) static int64_t oob_deal_ssse3(
 }
 #endif
 
-/* Deals rows, eight at a time, to the front of `rows` or to `right`. Returns how many it dealt,
-   which is none on a CPU without byte shuffles. */
+/* Deals rows, eight at a time, to the front of `rows` or to `right`, by a bit each. Returns how
+   many it dealt, which is none on a CPU without byte shuffles. */
 static inline int64_t oob_deal_eights(
     uint16_t *rows, const uint8_t *goes_left, int64_t n_rows, uint16_t *right, int64_t *n_left) {
 #ifdef __x86_64__

@@ -35,7 +35,7 @@ def compute_gradients(
     for task in range(pages.shape[0]):
         blocks_a_page = max(blocks_a_page, (pages[task].n_rows + BLOCK - 1) // BLOCK)
     for task in prange(
-        pages.shape[0] * blocks_a_page, nogil=True, schedule="guided", num_threads=n_threads
+        pages.shape[0] * blocks_a_page, nogil=True, schedule="static", num_threads=n_threads
     ):
         page = &pages[task // blocks_a_page]
         start = task % blocks_a_page * BLOCK

@@ -13,6 +13,7 @@ from cells cimport (
     add_rows,
     add_squares,
     gather,
+    move_cells,
     unpack_features,
 )
 from cpu cimport prefetch_far
@@ -87,7 +88,8 @@ cdef class HistogramBuilder:
         openmp.omp_destroy_lock(&self.flush_lock)
 
     def __init__(self, placements, tiles, n_cells, cells, scratch, order, gradients, n_outputs):
-        self.placements, self.tiles, self.n_cells = placements, tiles, n_cells
+        by_digit = np.lexsort((-placements["radix"], -placements["divisor"]))
+        self.placements, self.tiles, self.n_cells = placements[by_digit], tiles, n_cells
         self.cells, self.scratch, self.n_threads = cells, scratch, len(scratch)
         self.order, self.gradients, self.n_outputs = order, gradients, n_outputs
         most_nodes = cells.shape[1] // (2 * n_cells)
@@ -113,7 +115,11 @@ cdef class HistogramBuilder:
         if n_whole % self.n_threads <= min(self.n_threads // 2, self.tiles.shape[0]):
             n_whole -= n_whole % self.n_threads
         with nogil:
-            if n_whole:
+            if n_whole == self.n_threads:
+                # Each thread has the same page in every sweep, and finds it in its own cache.
+                for index in prange(n_whole, schedule="static", num_threads=self.n_threads):
+                    self.add_page(&pages[index], NULL, &spans[index, 0], threadid())
+            elif n_whole:
                 for index in prange(n_whole, schedule="dynamic", num_threads=self.n_threads):
                     self.add_page(
                         &pages[index], page_at(pages, index + self.n_threads), &spans[index, 0],
@@ -128,8 +134,9 @@ cdef class HistogramBuilder:
             self.nodes.shape[0], nogil=True, schedule="dynamic", num_threads=self.n_threads
         ):
             self.clear_if_blank(node)
-            for thread in range(self.n_threads):
-                self.flush(thread, node)
+            for thread in range(1, self.n_threads):
+                self.pool(thread, node)
+            self.flush(0, node)
 
     def take_squares(self):
         """The root's sum of squared gradients, at the square scale."""
@@ -260,6 +267,18 @@ cdef class HistogramBuilder:
         ahead.codes_end = ahead.codes + n_bytes
         ahead.code_lines = n_bytes * STEP // (LINE * n_rows) + 1
         return ahead
+
+    cdef void pool(self, int64_t thread, int64_t node) noexcept nogil:
+        """Adding cells to the first thread's costs less than unpacking them."""
+        cdef int64_t n_rows = self.unflushed[thread, node] + self.unflushed[0, node]
+        if self.fixed.shift and n_rows > MAX_PAGE_ROWS:
+            self.flush(thread, node)
+        elif self.unflushed[thread, node]:
+            move_cells(
+                &self.cells[thread, node * self.node_words], &self.cells[0, node * self.node_words],
+                self.node_words,
+            )
+            self.unflushed[0, node], self.unflushed[thread, node] = n_rows, 0
 
     cdef void flush(self, int64_t thread, int64_t node) noexcept nogil:
         cdef int64_t* cells = &self.cells[thread, node * self.node_words]

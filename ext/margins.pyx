@@ -6,6 +6,7 @@ from partition cimport (
     PartitionScratch,
     Route,
     Span,
+    bit_at,
     divide_span,
     look_up_sides,
     partition,
@@ -53,7 +54,7 @@ def add_leaf_values(
     if scratch.shape[1] < <Py_ssize_t>sizeof(Scratch):
         raise ValueError("the scratch space is too small")
     for index in prange(
-        pages.shape[0], nogil=True, schedule="dynamic", num_threads=scratch.shape[0]
+        pages.shape[0], nogil=True, schedule="static", num_threads=scratch.shape[0]
     ):
         update_page(
             &job, &pages[index], &spans[index, 0], &order[pages[index].first_row],
@@ -99,7 +100,7 @@ cdef void mark_twins(
     cdef int32_t side, right = route.left + 1
     look_up_sides(page, route, rows, n_rows, goes_left)
     for index in range(n_rows):
-        side = goes_left[index]
+        side = bit_at(goes_left, index)
         scratch.leaf_of[rows[index]] = right - side
         n_left += side
     divide_span(route, spans, n_left)

@@ -1,5 +1,5 @@
 # Keeps each node's rows together in a page's row order.
-from cpu cimport deal_eights, prefetch
+from cpu cimport deal_eights, inlined, prefetch
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 from listing cimport Listing, gallop, listing_of
@@ -24,7 +24,11 @@ cdef struct Route:
 
 cdef struct PartitionScratch:
     uint16_t[MAX_PAGE_ROWS] right
-    uint8_t[MAX_PAGE_ROWS] goes_left
+    uint8_t[MAX_PAGE_ROWS >> 3] goes_left  # a bit a row, lowest first
+
+
+cdef inline int32_t bit_at(const uint8_t* bits, int64_t index) noexcept nogil:
+    return (bits[index >> 3] >> (index & 7)) & 1
 
 
 cdef inline void reset_order(const Page* page, uint16_t* order, Span* spans) noexcept nogil:
@@ -43,7 +47,7 @@ cdef inline void look_up_listed(
     cdef int64_t key = gallop(listing.keys, 0, listing.n_keys, route.offset)
     cdef int64_t entry, listed, stop, index = 0
     cdef uint32_t code
-    memset(goes_left, table[route.usual], n_rows)
+    memset(goes_left, 255 * table[route.usual], (n_rows + 7) // 8)
     if key == listing.n_keys or listing.keys[key] != <uint32_t>route.offset:
         return
     listed, stop = listing.bounds[key], listing.bounds[key + 1]
@@ -56,30 +60,53 @@ cdef inline void look_up_listed(
             for entry in range(listing.starts[rows[index]], listing.starts[rows[index] + 1]):
                 code = listing.entries[entry] - route.offset
                 if code < <uint32_t>route.n_codes:
-                    goes_left[index] = table[code]
+                    goes_left[index >> 3] ^= (table[code] ^ table[route.usual]) << (index & 7)
                     break
             index += 1
             listed += 1
 
 
-cdef inline void look_up_sides(
-    const Page* page, const Route* route, const uint16_t* rows, int64_t n_rows, uint8_t* goes_left
+cdef inline uint32_t look_up_few(
+    const uint8_t* codes, int64_t step, bint is_long, const uint8_t* table, const uint16_t* rows,
+    int64_t n_rows,
+) noexcept nogil:
+    cdef uint32_t bits = 0
+    cdef int64_t index
+    for index in reversed(range(n_rows)):
+        bits = 2 * bits + table[
+            (<const uint16_t*>codes)[rows[index]] if is_long else codes[step * rows[index]]
+        ]
+    return bits
+
+
+cdef inline inlined look_up_tiled(
+    const Page* page, const Route* route, bint is_long, const uint16_t* rows, int64_t n_rows,
+    uint8_t* goes_left,
 ) noexcept nogil:
     cdef const uint8_t* codes = codes_of(page, &route.tile) + route.offset
     cdef const uint8_t* table = <const uint8_t*>route.table
-    cdef int64_t index, step = route.tile.row_bytes, n_early = max(0, n_rows - AHEAD)
+    cdef int64_t eight, later, step = route.tile.row_bytes, n_whole = n_rows >> 3
+    # Where rows share cache lines, the CPU sees for itself what comes next.
+    cdef int64_t n_early = n_whole - AHEAD // 8 if 48 * n_rows < step * page.n_rows else 0
+    for eight in range(n_whole):
+        if eight < n_early:
+            for later in range(AHEAD, AHEAD + 8):
+                prefetch(codes + step * rows[later])
+        goes_left[eight] = look_up_few(codes, step, is_long, table, rows, 8)
+        rows += 8
+    if n_rows & 7:
+        goes_left[n_whole] = look_up_few(codes, step, is_long, table, rows, n_rows & 7)
+
+
+cdef inline void look_up_sides(
+    const Page* page, const Route* route, const uint16_t* rows, int64_t n_rows, uint8_t* goes_left
+) noexcept nogil:
     if route.tile.code_bytes == LISTED:
         look_up_listed(page, route, rows, n_rows, goes_left)
-        return
-    if route.tile.code_bytes == 2:
-        for index in range(n_rows):
-            goes_left[index] = table[(<const uint16_t*>codes)[rows[index]]]
-        return
-    for index in range(n_early):
-        prefetch(codes + step * rows[index + AHEAD])
-        goes_left[index] = table[codes[step * rows[index]]]
-    for index in range(n_early, n_rows):
-        goes_left[index] = table[codes[step * rows[index]]]
+    elif route.tile.code_bytes == 2:
+        look_up_tiled(page, route, True, rows, n_rows, goes_left)
+    else:
+        look_up_tiled(page, route, False, rows, n_rows, goes_left)
 
 
 cdef inline void divide_span(const Route* route, Span* spans, int64_t n_left) noexcept nogil:
@@ -103,6 +130,6 @@ cdef inline void partition(
         row = rows[index]
         rows[n_left] = row
         scratch.right[index - n_left] = row
-        n_left += scratch.goes_left[index]
+        n_left += bit_at(scratch.goes_left, index)
     memcpy(rows + n_left, scratch.right, 2 * (n_rows - n_left))
     divide_span(route, spans, n_left)

@@ -3,7 +3,7 @@ import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from pages cimport BYTE_CODES, LISTED, MAX_TILE_BYTES, Page, Placement
-from partition cimport Route, Span, look_up_sides
+from partition cimport Route, Span, bit_at, look_up_sides
 from routing cimport Node, goes_left
 
 TILE = np.dtype([(name, "i4") for name in ("start", "row_bytes", "code_bytes", "first_cell")])
@@ -62,7 +62,7 @@ def probe_sides(
     sides = np.zeros((routes.shape[0], 2))
     cdef double[:, ::1] view = sides
     cdef uint16_t[PROBES] rows
-    cdef uint8_t[PROBES] lefts
+    cdef uint8_t[PROBES >> 3] lefts
     cdef int64_t index, route, probe, n_rows, n_probes, n_left, position
     cdef const Page* page
     cdef Span span
@@ -81,7 +81,7 @@ def probe_sides(
             look_up_sides(page, &routes[route], rows, n_probes, lefts)
             n_left = 0
             for probe in range(n_probes):
-                n_left += lefts[probe]
+                n_left += bit_at(lefts, probe)
             view[route, 0] += <double>n_rows * n_left / n_probes
             view[route, 1] += <double>n_rows * (n_probes - n_left) / n_probes
     return sides

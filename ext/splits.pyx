@@ -1,24 +1,19 @@
 """Finds each node's best split from its histogram."""
 import numpy as np
 
-from candidates cimport (
-    MAX_SET_LEVELS,
-    NO_SPLIT,
-    ONE_LEVEL,
-    THRESHOLD,
-    Candidate,
-    Limits,
-    Ranked,
-    Search,
-    least_level_hessian,
-    rank_levels,
-    search_levels,
-    search_thresholds,
-)
+from candidates cimport NO_SPLIT, ONE_LEVEL, THRESHOLD, Candidate, Limits, Search, search_thresholds
 from cpu cimport dispatched
-from cython.parallel cimport prange
+from cython.parallel cimport prange, threadid
 from gain cimport Penalty, Sums, leaf_value, score
 from growth cimport Growth
+from level_sets cimport (
+    MAX_SET_LEVELS,
+    Common,
+    least_level_hessian,
+    list_common,
+    rank_levels,
+    search_levels,
+)
 from libc.math cimport ceil
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport free, malloc
@@ -41,6 +36,7 @@ cdef class SplitFinder:
         const double[::1] bin_values
         const int32_t[::1] zero_bins
         double[::1] log_factorials
+        int32_t[:, :, ::1] common  # each thread's room for a Common
         int64_t[:, :, ::1] histograms
         object params
         int n_threads
@@ -54,6 +50,7 @@ cdef class SplitFinder:
         self.bin_values, self.zero_bins, self.histograms = bins.values, bins.zero_bins, histograms
         self.params, self.n_threads = params, n_threads
         self.log_factorials = np.zeros(8 * bins.max_level_bytes + 1)
+        self.common = np.empty((n_threads, 2, 8 * bins.max_level_bytes + 16), np.int32)
         cdef int64_t count
         for count in range(2, self.log_factorials.shape[0]):
             self.log_factorials[count] = self.log_factorials[count - 1] + log(count)
@@ -111,7 +108,7 @@ cdef class SplitFinder:
                 part = task % n_parts
                 found[task] = self.search_features(
                     &growth[chosen[node]], subtracted[node], n_features * part // n_parts,
-                    n_features * (part + 1) // n_parts,
+                    n_features * (part + 1) // n_parts, self.common_of(threadid()),
                 )
             for node in range(n_nodes):
                 best = found[node * n_parts]
@@ -124,6 +121,9 @@ cdef class SplitFinder:
                 )
         free(found)
 
+    cdef Common common_of(self, int64_t thread) noexcept nogil:
+        return Common(0, &self.common[thread, 0, 0], &self.common[thread, 1, 0])
+
     cdef Search start_search(self, const Growth* node) noexcept nogil:
         cdef double own_score = score(node.total, self.limits.penalty)
         # A gain is a difference of scores, so one far below them is rounding error.
@@ -134,7 +134,7 @@ cdef class SplitFinder:
         )
 
     cdef Candidate search_features(
-        self, const Growth* node, int32_t subtracted, int64_t first, int64_t stop
+        self, const Growth* node, int32_t subtracted, int64_t first, int64_t stop, Common common
     ) noexcept nogil:
         cdef Search search = self.start_search(node)
         cdef int64_t feature, start, n_bins
@@ -154,7 +154,7 @@ cdef class SplitFinder:
                 search.choice_cost = self.limits.choice_cost
                 if node.depth == 0 or node.path_feature == feature:
                     search.choice_cost *= MAIN_EFFECT_SHARE
-                search_levels(&search, <const Sums*>bins, n_bins)
+                search_levels(&search, <const Sums*>bins, n_bins, common)
             else:
                 search_thresholds(&search, <const Sums*>bins, n_bins)
         return search.best
@@ -184,7 +184,9 @@ cdef class SplitFinder:
         uint8_t* left, int64_t level_bytes,
     ) noexcept nogil:
         cdef Search search = self.start_search(node)
-        cdef Ranked[MAX_SET_LEVELS] ranked
+        cdef int32_t[MAX_SET_LEVELS + 1] ranked
+        cdef Common common = self.common_of(0)
+        cdef Sums rare = Sums(0, 0)
         cdef uint8_t* right = left + level_bytes
         cdef int64_t least = least_level_hessian(
             &search, ONE_LEVEL if best.kind == THRESHOLD else best.kind
@@ -194,11 +196,13 @@ cdef class SplitFinder:
         for level in range(n_levels):
             right[level >> 3] |= (bins[level].hessian >= least) << (level & 7)
         if best.kind == ONE_LEVEL:
-            ranked[0].level, n_left = best.position, 1
+            ranked[0], n_left = best.position, 1
         elif best.kind != THRESHOLD:
-            n_left = rank_levels(&search, bins, n_levels, best.kind, best.position, ranked)
+            n_left = best.position
+            list_common(&search, bins, n_levels, &common, &rare)
+            rank_levels(&common, best.kind, n_left, ranked)
         for index in range(n_left):
-            level = ranked[index].level
+            level = ranked[index]
             left[level >> 3] |= 1 << (level & 7)
             right[level >> 3] &= ~(1 << (level & 7))
 

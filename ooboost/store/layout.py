@@ -15,6 +15,8 @@ MAX_PAGE_ROWS = 65536
 BYTE_CODES = 256
 # Wide tables get shorter pages, since a whole page must fit the memory budget.
 MAX_PAGE_BYTES = 16 << 20
+# With fewer rows each, threads do better to share one page by its columns.
+_LEAST_SHARED_ROWS = 8192
 
 # These mirror the structs in ext/pages.pxd.
 PAGE = np.dtype([("address", "u8"), ("first_row", "i8"), ("n_rows", "i4"), ("capacity", "i4")])
@@ -80,10 +82,15 @@ class Layout:
         places["first_cell"][listed] = self.n_cells + offsets
         self.n_cells += 1 + int(radixes.sum())
 
-    def page_rows(self, n_rows: int | None) -> int:
-        """Pages of equal size, where the row count is known, keep the threads equally busy."""
+    def page_rows(self, n_rows: int | None, n_threads: int = 1) -> int:
+        """Where the row count is known, the threads get equally many pages of equal size."""
         most = max(1024, min(MAX_PAGE_ROWS, MAX_PAGE_BYTES // self.row_bytes))
-        return most if n_rows is None else -(-n_rows // -(-n_rows // most))
+        if n_rows is None:
+            return most
+        n_pages = -(-n_rows // most)
+        if n_rows >= n_threads * _LEAST_SHARED_ROWS:
+            n_pages += -n_pages % n_threads
+        return -(-n_rows // n_pages)
 
     def tile_bytes(self, n_rows: int) -> int:
         """What a page takes, apart from its listed entries."""

@@ -34,7 +34,7 @@ class PageWriter:
         self._binner = Binner(layout.placements, bins, is_sparse)
         self._listing = PageListing(layout) if len(layout.listed) else None
         self._page_sizes: list[tuple[int, int]] = []
-        self._page_rows = layout.page_rows(n_rows)
+        self._page_rows = layout.page_rows(n_rows, n_threads)
         self._page = np.zeros((layout.row_bytes, page_capacity(self._page_rows)), np.uint8)
         self._filled = 0
         self._volume = secrets.token_hex(6)
