@@ -1,4 +1,4 @@
-/* What Cython cannot say: per-CPU dispatch, prefetching and intrinsics. */
+/* What Cython cannot say: per-CPU dispatch, prefetching and vectors. */
 #ifndef OOBOOST_CPU_H
 #define OOBOOST_CPU_H
 
@@ -31,9 +31,14 @@ typedef int64_t oob_pair __attribute__((vector_size(16), aligned(8), may_alias))
 #define oob_load_pair(address) (*(const oob_pair *)(address))
 #define oob_add_pair(address, pair) (*(oob_pair *)(address) += (pair))
 
-#ifdef __x86_64__
-#include <immintrin.h>
+typedef uint8_t oob_eight __attribute__((vector_size(16), aligned(1), may_alias));
+#ifdef __clang__
+#define oob_shuffle __builtin_shufflevector
+#else
+#define oob_shuffle __builtin_shuffle
+#endif
 
+/* For each set of eight bits, the shuffle that brings those 16-bit lanes to the front. */
 static uint8_t oob_shuffles[256][16];
 
 __attribute__((constructor)) static void oob_fill_shuffles(void) {
@@ -45,34 +50,14 @@ __attribute__((constructor)) static void oob_fill_shuffles(void) {
             }
 }
 
-__attribute__((target("ssse3,popcnt"), unused)) static int64_t oob_deal_ssse3(
-    uint16_t *rows, const uint8_t *goes_left, int64_t n_rows, uint16_t *right) {
-    int64_t n_left = 0;
-    for (int64_t done = 0; done < n_rows; done += 8) {
-        unsigned mask = goes_left[done >> 3];
-        __m128i eight = _mm_loadu_si128((__m128i *)(rows + done));
-        __m128i pick_left = _mm_loadu_si128((__m128i *)oob_shuffles[mask]);
-        __m128i pick_right = _mm_loadu_si128((__m128i *)oob_shuffles[mask ^ 255]);
-        _mm_storeu_si128((__m128i *)(rows + n_left), _mm_shuffle_epi8(eight, pick_left));
-        _mm_storeu_si128((__m128i *)(right + done - n_left), _mm_shuffle_epi8(eight, pick_right));
-        n_left += __builtin_popcount(mask);
-    }
-    return n_left;
-}
-#endif
-
-/* Deals rows, eight at a time, to the front of `rows` or to `right`, by a bit each. Returns how
-   many it dealt, which is none on a CPU without byte shuffles. */
-static inline int64_t oob_deal_eights(
-    uint16_t *rows, const uint8_t *goes_left, int64_t n_rows, uint16_t *right, int64_t *n_left) {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("ssse3") && __builtin_cpu_supports("popcnt")) {
-        *n_left = oob_deal_ssse3(rows, goes_left, n_rows & ~7, right);
-        return n_rows & ~7;
-    }
-#endif
-    *n_left = 0;
-    return 0;
+/* Deals eight rows to two sides, by a bit each, and returns how many went left. It writes eight
+   places on each side, and `left` may overlap `rows`. */
+static inline OOB_INLINED int oob_deal_eight(
+    const uint16_t *rows, uint32_t goes_left, uint16_t *left, uint16_t *right) {
+    oob_eight eight = *(const oob_eight *)rows;
+    *(oob_eight *)left = oob_shuffle(eight, *(oob_eight *)oob_shuffles[goes_left]);
+    *(oob_eight *)right = oob_shuffle(eight, *(oob_eight *)oob_shuffles[goes_left ^ 255]);
+    return __builtin_popcount(goes_left);
 }
 
 #endif

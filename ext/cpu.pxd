@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint8_t, uint16_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t
 
 
 cdef extern from "cpu.h" nogil:
@@ -17,5 +17,5 @@ cdef extern from "cpu.h" nogil:
     void prefetch_far "oob_prefetch_far"(const void* address)  # into L2, but not L1
     Pair load_pair "oob_load_pair"(const int64_t* address)
     void add_pair "oob_add_pair"(int64_t* address, Pair pair)
-    int64_t deal_eights "oob_deal_eights"(
-        uint16_t* rows, const uint8_t* goes_left, int64_t n_rows, uint16_t* right, int64_t* n_left)
+    int deal_eight "oob_deal_eight"(
+        const uint16_t* rows, uint32_t goes_left, uint16_t* left, uint16_t* right)

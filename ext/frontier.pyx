@@ -3,7 +3,9 @@ import numpy as np
 
 from gain cimport minus
 from growth cimport NO_SLOT, SEVERAL_FEATURES, Growth
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcpy
+from records cimport first_record
 from replay cimport Entry, replay
 from routing cimport Node
 
@@ -12,6 +14,13 @@ GROWTH = np.dtype([
     ("total", SUMS), ("left", SUMS), ("gain", "f8"), ("n_rows", "i8"), ("depth", "i4"),
     ("slot", "i4"), ("is_applied", "i4"), ("path_feature", "i4"),
 ])
+
+
+# Mirrors STATISTICS in ooboost/model/tree.py.
+cdef struct Statistics:
+    double gain
+    double cover
+    int64_t n_rows
 
 
 cdef class Frontier:
@@ -57,10 +66,6 @@ cdef class Frontier:
             self.free_slots[index] = self.n_free - index
         self.add_node(0, SEVERAL_FEATURES)
         self.growth_at[0].slot, self.growth_at[0].n_rows = 0, n_rows
-
-    def picks(self):
-        """Once nothing is left to expand, these are the tree's splits, in the policy's order."""
-        return np.array(self.picked[:self.n_picked])
 
     def next_parents(self):
         """The nodes that the next sweep splits, or None when the tree is complete."""
@@ -176,6 +181,66 @@ cdef class Frontier:
         holders = np.flatnonzero((known["slot"] != <int>NO_SLOT) & (known["is_applied"] == 0))
         for node in holders[np.argsort(known["n_rows"][holders])[:count]]:
             self.free_slot(node)
+
+    def ends(self):
+        """Of a complete tree: the splits yet to be applied, their children, and the leaves."""
+        cdef int64_t index, n_pending = 0, n_leaves = 0
+        cdef int32_t node, child
+        cdef uint8_t[::1] is_picked = bytearray(self.size)
+        found = np.zeros((3, 2 * self.n_picked + 1), np.int32)
+        cdef int32_t[:, ::1] view = found
+        for index in range(self.n_picked):
+            is_picked[self.picked[index]] = True
+        for index in range(self.n_picked):
+            node = self.picked[index]
+            for child in range(2):
+                view[1, 2 * n_pending + child] = view[2, n_leaves] = self.node_at[node].left + child
+                n_leaves += not is_picked[self.node_at[node].left + child]
+            view[0, n_pending] = node
+            n_pending += not self.growth_at[node].is_applied
+        return found[0, :n_pending], found[1, :2 * n_pending], found[2, :max(1, n_leaves)]
+
+    def weakest_gain(self):
+        """The least gain in a complete tree that ran out of leaves best-first, or else 0."""
+        if not self.best_first or self.n_picked < self.max_splits or self.n_picked == 0:
+            return 0.0
+        return min([self.growth_at[node].gain for node in self.picked[:self.n_picked]])
+
+    def compact(self, statistics_type, double hessian_scale):
+        """A complete tree's nodes, level sets and statistics, and the ids that they have had.
+
+        The root comes first, and then the children of each split in the policy's order.
+        """
+        cdef int64_t index, size = 2 * self.n_picked + 1, n_bytes = 0
+        tree, table = np.zeros(size, self.nodes.dtype), np.zeros(size, statistics_type)
+        ids, sets = np.zeros(size, np.int32), bytearray(self.n_picked * self.level_sets.shape[1])
+        cdef Node* nodes = <Node*>first_record(tree, sizeof(Node))
+        cdef Statistics* statistics = <Statistics*>first_record(table, sizeof(Statistics))
+        cdef int32_t* kept = <int32_t*>first_record(ids, 4)
+        cdef const uint8_t* old_sets = <uint8_t*>first_record(self.level_sets, 1)
+        cdef int32_t[::1] position = self.waiting  # Nothing is waiting any more.
+        cdef int32_t node
+        position[0] = 0
+        for index in range(self.n_picked):
+            node = self.picked[index]
+            kept[2 * index + 1] = self.node_at[node].left
+            kept[2 * index + 2] = self.node_at[node].left + 1
+            position[kept[2 * index + 1]] = 2 * index + 1
+            position[kept[2 * index + 2]] = 2 * index + 2
+            nodes[position[node]] = self.node_at[node]
+            nodes[position[node]].left = 2 * index + 1
+            statistics[position[node]].gain = self.growth_at[node].gain
+        for index in range(size):
+            statistics[index].cover = self.growth_at[kept[index]].total.hessian / hessian_scale
+            statistics[index].n_rows = self.growth_at[kept[index]].n_rows
+            if nodes[index].level_bytes:
+                memcpy(
+                    <uint8_t*>sets + n_bytes, old_sets + nodes[index].levels_start,
+                    2 * nodes[index].level_bytes,
+                )
+                nodes[index].levels_start = n_bytes
+                n_bytes += 2 * nodes[index].level_bytes
+        return tree, np.frombuffer(sets[:n_bytes], np.uint8), table, ids
 
     def set_rows(self, const int32_t[::1] nodes, const int64_t[::1] n_rows):
         cdef int64_t index

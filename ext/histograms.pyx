@@ -33,6 +33,7 @@ from pages cimport (
     output_start,
 )
 from partition cimport PartitionScratch, Route, Span, partition, reset_order
+from records cimport first_record
 
 
 # A page of so few tiles can be fetched whole while another is in use, in time for its partition.
@@ -48,10 +49,6 @@ cdef struct Scratch:
 
 
 SCRATCH_BYTES = sizeof(Scratch)
-
-
-cdef inline const Page* page_at(const Page[::1] pages, int64_t index) noexcept nogil:
-    return &pages[index] if index < pages.shape[0] else NULL
 
 
 cdef class HistogramBuilder:
@@ -70,10 +67,12 @@ cdef class HistogramBuilder:
         int64_t n_cells, n_outputs, output, node_words
         int n_threads
         FixedPoint fixed
-        const Route[::1] routes
-        const int32_t[::1] nodes
-        const int32_t[::1] slots
-        int64_t[:, :, ::1] histograms
+        tuple in_use  # the arrays behind the pointers
+        const Route* routes
+        const int32_t* nodes
+        const int32_t* slots
+        int64_t* histograms
+        int64_t n_routes, n_nodes, histogram_words
         int64_t[:, ::1] unflushed  # rows in each thread's cells, for each node
         int64_t[:, ::1] offsets  # of each node's gradients in a thread's scratch
         uint8_t[::1] is_blank
@@ -106,11 +105,19 @@ cdef class HistogramBuilder:
         self.node_words = self.n_cells * (1 if self.fixed.shift else 2)
         if len(nodes) > self.is_blank.shape[0]:
             raise ValueError("too many nodes for one sweep")
-        self.routes, self.nodes, self.histograms, self.slots = routes, nodes, histograms, slots
-        self.is_blank[:len(nodes)] = overwrite
+        self.in_use = (routes, nodes, histograms, slots)
+        self.routes, self.n_routes = <Route*>first_record(routes, sizeof(Route)), len(routes)
+        self.nodes, self.n_nodes = <int32_t*>first_record(nodes, 4), len(nodes)
+        self.slots = <int32_t*>first_record(slots, 4)
+        self.histograms = <int64_t*>first_record(histograms, 8)
+        self.histogram_words = histograms.strides[0] // 8
+        memset(&self.is_blank[0], overwrite, self.n_nodes)
 
-    def add_pages(self, const Page[::1] pages, Span[:, ::1] spans):
-        cdef int64_t index, n_whole = pages.shape[0]
+    def add_pages(self, page_records, span_records):
+        cdef const Page* pages = <Page*>first_record(page_records, sizeof(Page))
+        cdef Span* spans = <Span*>first_record(span_records, sizeof(Span))
+        cdef int64_t n_pages = len(page_records), n_spans = span_records.shape[1]
+        cdef int64_t index, later, n_whole = n_pages
         # A last few pages would leave most threads idle, so those are shared out by columns.
         if n_whole % self.n_threads <= min(self.n_threads // 2, self.tiles.shape[0]):
             n_whole -= n_whole % self.n_threads
@@ -118,21 +125,24 @@ cdef class HistogramBuilder:
             if n_whole == self.n_threads:
                 # Each thread has the same page in every sweep, and finds it in its own cache.
                 for index in prange(n_whole, schedule="static", num_threads=self.n_threads):
-                    self.add_page(&pages[index], NULL, &spans[index, 0], threadid())
+                    self.add_page(pages + index, NULL, spans + index * n_spans, threadid())
             elif n_whole:
                 for index in prange(n_whole, schedule="dynamic", num_threads=self.n_threads):
+                    later = index + self.n_threads
                     self.add_page(
-                        &pages[index], page_at(pages, index + self.n_threads), &spans[index, 0],
-                        threadid(),
+                        pages + index, pages + later if later < n_pages else NULL,
+                        spans + index * n_spans, threadid(),
                     )
-            for index in range(n_whole, pages.shape[0]):
-                self.share_page(&pages[index], page_at(pages, index + 1), &spans[index, 0])
+            for index in range(n_whole, n_pages):
+                self.share_page(
+                    pages + index, pages + index + 1 if index + 1 < n_pages else NULL,
+                    spans + index * n_spans,
+                )
 
     def finish(self):
         cdef int64_t node, thread
-        for node in prange(
-            self.nodes.shape[0], nogil=True, schedule="dynamic", num_threads=self.n_threads
-        ):
+        cdef int n_threads = self.n_threads if self.n_nodes > 1 else 1
+        for node in prange(self.n_nodes, nogil=True, schedule="dynamic", num_threads=n_threads):
             self.clear_if_blank(node)
             for thread in range(1, self.n_threads):
                 self.pool(thread, node)
@@ -150,10 +160,10 @@ cdef class HistogramBuilder:
         self, const Page* page, const Page* later, Span* spans, int64_t thread
     ) noexcept nogil:
         cdef int64_t index
-        for index in range(self.routes.shape[0]):
+        for index in range(self.n_routes):
             self.split(page, spans, index, thread)
         self.place_nodes(page, spans, thread)
-        for index in range(self.nodes.shape[0]):
+        for index in range(self.n_nodes):
             self.gather_node(page, spans, index, thread)
         for index in range(self.tiles.shape[0]):
             self.add_tile(page, later, index, thread)
@@ -161,10 +171,10 @@ cdef class HistogramBuilder:
     cdef void share_page(self, const Page* page, const Page* later, Span* spans) noexcept nogil:
         """As `add_page`, with all threads on the first one's cells, each in its own columns."""
         cdef int64_t index
-        for index in prange(self.routes.shape[0], schedule="dynamic", num_threads=self.n_threads):
+        for index in prange(self.n_routes, schedule="dynamic", num_threads=self.n_threads):
             self.split(page, spans, index, threadid())
         self.place_nodes(page, spans, 0)
-        for index in prange(self.nodes.shape[0], schedule="dynamic", num_threads=self.n_threads):
+        for index in prange(self.n_nodes, schedule="dynamic", num_threads=self.n_threads):
             self.gather_node(page, spans, index, 0)
         for index in prange(self.tiles.shape[0], schedule="static", num_threads=self.n_threads):
             self.add_tile(page, later, index, 0)
@@ -181,7 +191,7 @@ cdef class HistogramBuilder:
         cdef int64_t node
         cdef Span span
         spans[0] = Span(0, page.n_rows)
-        for node in range(self.nodes.shape[0]):
+        for node in range(self.n_nodes):
             span = spans[self.nodes[node]]
             self.offsets[thread, node + 1] = self.offsets[thread, node] + span.stop - span.start
 
@@ -207,7 +217,7 @@ cdef class HistogramBuilder:
         self, const Page* page, const Page* later, int64_t index, int64_t thread
     ) noexcept nogil:
         cdef const Tile* tile = &self.tiles[index]
-        cdef int64_t node, first = 0, n_nodes = self.nodes.shape[0]
+        cdef int64_t node, first = 0, n_nodes = self.n_nodes
         cdef Lookahead ahead = self.look_ahead(page, later, index, thread)
         cdef Listing listing
         cdef Run run
@@ -239,7 +249,7 @@ cdef class HistogramBuilder:
         """Fetches a share of a later page's order and gradients, one for each tile and node."""
         cdef const float* pairs = self.pairs_of(page)
         cdef const uint16_t* order = &self.order[page.first_row]
-        cdef int64_t line, n_parts = self.tiles.shape[0] * self.nodes.shape[0]
+        cdef int64_t line, n_parts = self.tiles.shape[0] * self.n_nodes
         cdef int64_t n_lines = 2 * page.n_rows // LINE
         for line in range(n_lines * part // n_parts, n_lines * (part + 1) // n_parts):
             prefetch_far(order + line * (LINE // 2))
@@ -251,10 +261,10 @@ cdef class HistogramBuilder:
     ) noexcept nogil:
         """Spreads the fetching of a later tile over the adding of this one's rows."""
         cdef Lookahead ahead = Lookahead(NULL, NULL, 0, NULL, NULL)
-        cdef int64_t n_bytes, n_rows = self.offsets[thread, self.nodes.shape[0]]
+        cdef int64_t n_bytes, n_rows = self.offsets[thread, self.n_nodes]
         # The CPU sees for itself that a few large nodes read in order. And with few rows, most
         # of a tile is never read.
-        if self.nodes.shape[0] < 4 or n_rows * 24 < page.n_rows:
+        if self.n_nodes < 4 or n_rows * 24 < page.n_rows:
             return ahead
         if later != NULL and self.tiles.shape[0] <= FEW_TILES:
             page = later
@@ -286,15 +296,18 @@ cdef class HistogramBuilder:
             return
         unpack_features(
             cells, &self.placements[0], self.placements.shape[0], self.fixed.shift,
-            &self.histograms[self.slots[node], 0, 0],
+            self.histogram_of(node),
         )
         memset(cells, 0, 8 * self.node_words)
         self.unflushed[thread, node] = 0
 
     cdef void clear_if_blank(self, int64_t node) noexcept nogil:
         if self.is_blank[node]:
-            memset(&self.histograms[self.slots[node], 0, 0], 0, 16 * self.histograms.shape[1])
+            memset(self.histogram_of(node), 0, 8 * self.histogram_words)
             self.is_blank[node] = False
+
+    cdef inline int64_t* histogram_of(self, int64_t node) noexcept nogil:
+        return self.histograms + self.slots[node] * self.histogram_words
 
     cdef inline float* pairs_of(self, const Page* page) noexcept nogil:
         return &self.gradients[2 * output_start(page, self.output, self.n_outputs)]

@@ -10,7 +10,7 @@ cdef enum:
 
 
 cdef enum:
-    BLOCK = 1024
+    BLOCK = 256
 
 
 cdef inline inlined softmax_totals(

@@ -1,5 +1,5 @@
 # Keeps each node's rows together in a page's row order.
-from cpu cimport deal_eights, inlined, prefetch
+from cpu cimport deal_eight, dispatched, inlined, prefetch
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 from listing cimport Listing, gallop, listing_of
@@ -31,9 +31,9 @@ cdef inline int32_t bit_at(const uint8_t* bits, int64_t index) noexcept nogil:
     return (bits[index >> 3] >> (index & 7)) & 1
 
 
-cdef inline void reset_order(const Page* page, uint16_t* order, Span* spans) noexcept nogil:
-    cdef int32_t row
-    for row in range(page.n_rows):
+cdef inline dispatched reset_order(const Page* page, uint16_t* order, Span* spans) noexcept nogil:
+    cdef int32_t row, n_rows = page.n_rows
+    for row in range(n_rows):
         order[row] = <uint16_t>row
     spans[0] = Span(0, page.n_rows)
 
@@ -80,33 +80,55 @@ cdef inline uint32_t look_up_few(
 
 
 cdef inline inlined look_up_tiled(
-    const Page* page, const Route* route, bint is_long, const uint16_t* rows, int64_t n_rows,
-    uint8_t* goes_left,
+    const Page* page, const Route* route, bint is_long, uint16_t* rows, int64_t n_rows,
+    uint8_t* goes_left, uint16_t* right, int64_t* n_left,
 ) noexcept nogil:
     cdef const uint8_t* codes = codes_of(page, &route.tile) + route.offset
     cdef const uint8_t* table = <const uint8_t*>route.table
-    cdef int64_t eight, later, step = route.tile.row_bytes, n_whole = n_rows >> 3
+    cdef int64_t later, step = route.tile.row_bytes, index = 0, left = 0
     # Where rows share cache lines, the CPU sees for itself what comes next.
-    cdef int64_t n_early = n_whole - AHEAD // 8 if 48 * n_rows < step * page.n_rows else 0
-    for eight in range(n_whole):
-        if eight < n_early:
+    cdef int64_t n_early = n_rows - AHEAD - 8 if 48 * n_rows < step * page.n_rows else 0
+    cdef uint32_t bits
+    while index + 8 <= n_rows:
+        if index < n_early:
             for later in range(AHEAD, AHEAD + 8):
-                prefetch(codes + step * rows[later])
-        goes_left[eight] = look_up_few(codes, step, is_long, table, rows, 8)
-        rows += 8
-    if n_rows & 7:
-        goes_left[n_whole] = look_up_few(codes, step, is_long, table, rows, n_rows & 7)
+                prefetch(codes + step * rows[index + later])
+        bits = look_up_few(codes, step, is_long, table, rows + index, 8)
+        if n_left == NULL:
+            goes_left[index >> 3] = bits
+        else:
+            left += deal_eight(rows + index, bits, rows + left, right + index - left)
+        index += 8
+    if index < n_rows:
+        goes_left[index >> 3] = look_up_few(
+            codes, step, is_long, table, rows + index, n_rows - index
+        )
+    if n_left != NULL:
+        n_left[0] = left
+
+
+cdef inline inlined look_up_and_deal(
+    const Page* page, const Route* route, uint16_t* rows, int64_t n_rows, uint8_t* goes_left,
+    uint16_t* right, int64_t* n_left,
+) noexcept nogil:
+    """Unless `n_left` is NULL, it deals whole eights, and leaves bits for the other rows only."""
+    cdef int64_t eight
+    if route.tile.code_bytes == LISTED:
+        look_up_listed(page, route, rows, n_rows, goes_left)
+        for eight in range(0 if n_left == NULL else n_rows >> 3):
+            n_left[0] += deal_eight(
+                rows + 8 * eight, goes_left[eight], rows + n_left[0], right + 8 * eight - n_left[0]
+            )
+    elif route.tile.code_bytes == 2:
+        look_up_tiled(page, route, True, rows, n_rows, goes_left, right, n_left)
+    else:
+        look_up_tiled(page, route, False, rows, n_rows, goes_left, right, n_left)
 
 
 cdef inline void look_up_sides(
     const Page* page, const Route* route, const uint16_t* rows, int64_t n_rows, uint8_t* goes_left
 ) noexcept nogil:
-    if route.tile.code_bytes == LISTED:
-        look_up_listed(page, route, rows, n_rows, goes_left)
-    elif route.tile.code_bytes == 2:
-        look_up_tiled(page, route, True, rows, n_rows, goes_left)
-    else:
-        look_up_tiled(page, route, False, rows, n_rows, goes_left)
+    look_up_and_deal(page, route, <uint16_t*>rows, n_rows, goes_left, NULL, NULL)
 
 
 cdef inline void divide_span(const Route* route, Span* spans, int64_t n_left) noexcept nogil:
@@ -115,17 +137,16 @@ cdef inline void divide_span(const Route* route, Span* spans, int64_t n_left) no
     spans[route.left + 1] = Span(whole.start + n_left, whole.stop)
 
 
-cdef inline void partition(
+cdef inline dispatched partition(
     const Page* page, const Route* route, uint16_t* order, Span* spans, PartitionScratch* scratch
 ) noexcept nogil:
     """Stable, so that a node's rows stay in ascending order and are read front to back."""
     cdef uint16_t* rows = order + spans[route.node].start
     cdef int64_t n_rows = spans[route.node].stop - spans[route.node].start
-    cdef int64_t index, n_left, n_dealt
+    cdef int64_t index, n_left = 0
     cdef uint16_t row
-    look_up_sides(page, route, rows, n_rows, scratch.goes_left)
-    n_dealt = deal_eights(rows, scratch.goes_left, n_rows, scratch.right, &n_left)
-    for index in range(n_dealt, n_rows):
+    look_up_and_deal(page, route, rows, n_rows, scratch.goes_left, scratch.right, &n_left)
+    for index in range(n_rows & ~7, n_rows):
         # Writing to both sides is cheaper than a branch that cannot be predicted.
         row = rows[index]
         rows[n_left] = row

@@ -4,6 +4,7 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from pages cimport BYTE_CODES, LISTED, MAX_TILE_BYTES, Page, Placement
 from partition cimport Route, Span, bit_at, look_up_sides
+from records cimport first_record
 from routing cimport Node, goes_left
 
 TILE = np.dtype([(name, "i4") for name in ("start", "row_bytes", "code_bytes", "first_cell")])
@@ -20,20 +21,21 @@ cdef enum:
 
 
 def make_routes(
-    const Node[::1] nodes, const uint8_t[::1] level_sets, const int32_t[::1] splits,
-    const Placement[::1] placements, const double[::1] bin_values,
+    tree, const uint8_t[::1] level_sets, const int32_t[::1] splits, places,
+    const double[::1] bin_values,
 ):
     """Returns the routes, and the tables that they point into, which must outlive them."""
+    cdef const Node* nodes = <Node*>first_record(tree, sizeof(Node))
+    cdef const Placement* placements = <Placement*>first_record(places, sizeof(Placement))
     cdef const Node* node
     cdef const Placement* place
     cdef int64_t index, code, run, size = 0
     cdef int32_t digit, bin_index, side
     for index in range(splits.shape[0]):
         size += max(BYTE_CODES, placements[nodes[splits[index]].feature].n_codes)
-    routes, tables = np.empty(splits.shape[0], ROUTE), np.zeros(size + 1, np.uint8)
-    cdef Route[::1] route_view = routes
-    cdef uint8_t[::1] table_view = tables
-    cdef uint8_t* table = &table_view[0]
+    routes, tables = np.empty(splits.shape[0], ROUTE), bytearray(size)
+    cdef Route* route_view = <Route*>first_record(routes, sizeof(Route))
+    cdef uint8_t* table = tables
     cdef const uint8_t* sets = &level_sets[0] if level_sets.shape[0] else NULL
     for index in range(splits.shape[0]):
         node = &nodes[splits[index]]
@@ -55,11 +57,14 @@ def make_routes(
 
 
 def probe_sides(
-    const Page[::1] pages, const int64_t[::1] chosen, const Route[::1] routes,
-    const uint16_t[::1] order, const Span[:, ::1] spans,
+    page_records, const int64_t[::1] chosen, route_records, const uint16_t[::1] order, span_records
 ):
     """Estimates how many rows of the chosen pages each route sends left and right."""
-    sides = np.zeros((routes.shape[0], 2))
+    cdef const Page* pages = <Page*>first_record(page_records, sizeof(Page))
+    cdef const Route* routes = <Route*>first_record(route_records, sizeof(Route))
+    cdef const Span* spans = <Span*>first_record(span_records, sizeof(Span))
+    cdef int64_t n_routes = len(route_records), n_spans = span_records.shape[1]
+    sides = np.zeros((n_routes, 2))
     cdef double[:, ::1] view = sides
     cdef uint16_t[PROBES] rows
     cdef uint8_t[PROBES >> 3] lefts
@@ -68,8 +73,8 @@ def probe_sides(
     cdef Span span
     for index in range(chosen.shape[0]):
         page = &pages[chosen[index]]
-        for route in range(routes.shape[0]):
-            span = spans[chosen[index], routes[route].node]
+        for route in range(n_routes):
+            span = spans[chosen[index] * n_spans + routes[route].node]
             n_rows = span.stop - span.start
             n_probes = min(PROBES, n_rows)
             if n_probes == 0:
@@ -87,11 +92,13 @@ def probe_sides(
     return sides
 
 
-def count_rows(const Span[:, ::1] spans, const int32_t[::1] nodes):
+def count_rows(span_records, const int32_t[::1] nodes):
     counts = np.zeros(nodes.shape[0], np.int64)
-    cdef int64_t[::1] view = counts
-    cdef int64_t page, index
-    for page in range(spans.shape[0]):
+    cdef int64_t* totals = <int64_t*>first_record(counts, 8)
+    cdef const Span* spans = <Span*>first_record(span_records, sizeof(Span))
+    cdef int64_t _page, index, n_spans = span_records.shape[1]
+    for _page in range(len(span_records)):
         for index in range(nodes.shape[0]):
-            view[index] += spans[page, nodes[index]].stop - spans[page, nodes[index]].start
+            totals[index] += spans[nodes[index]].stop - spans[nodes[index]].start
+        spans += n_spans
     return counts

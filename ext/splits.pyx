@@ -18,6 +18,7 @@ from libc.math cimport ceil
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
+from records cimport first_record
 from routing cimport Node
 from rules cimport log
 
@@ -87,14 +88,16 @@ cdef class SplitFinder:
         return values
 
     def search(
-        self, const int32_t[::1] chosen, const int32_t[::1] subtracted, Node[::1] nodes,
-        Growth[::1] growth, uint8_t[:, ::1] level_sets,
+        self, const int32_t[::1] chosen, const int32_t[::1] subtracted, node_records,
+        growth_records, uint8_t[:, ::1] level_sets,
     ):
         """Records the best split of each chosen node, or a gain of 0 where it has none.
 
         Where `subtracted` is a slot, the node's own slot still holds its parent's histogram, and
         first has that one taken from it.
         """
+        cdef Node* nodes = <Node*>first_record(node_records, sizeof(Node))
+        cdef Growth* growth = <Growth*>first_record(growth_records, sizeof(Growth))
         cdef int64_t n_features = self.is_categorical.shape[0], n_nodes = chosen.shape[0]
         cdef int64_t n_parts = min(n_features, (8 * self.n_threads + n_nodes - 1) // n_nodes)
         cdef int64_t task, node, part

@@ -46,9 +46,6 @@ class CpuShard:
             )
             for layout in layouts
         }
-        # NumPy describes a record array anew for every kernel call, and a memoryview only once.
-        self._pages: Any = state.pages.data
-        self._placements: Any = {each.layout: each.layout.placements.data for each in state.windows}
         self._probed = self._choose_probed_pages()
 
     def _choose_probed_pages(self) -> NDArray[np.int64]:
@@ -72,7 +69,7 @@ class CpuShard:
         state = self._state
         spreads = [
             gradients.compute_gradients(
-                *(self._loss, self._pages[window.pages], state.n_outputs, state.margins),
+                *(self._loss, state.pages[window.pages], state.n_outputs, state.margins),
                 *(state.labels, state.weights, state.gradients, self._n_threads),
             )
             for window in state.sweep(MARGINS, LABELS, WEIGHTS, GRADIENTS)
@@ -92,7 +89,7 @@ class CpuShard:
         state = self._state
         # The sweep that follows begins with the first window, and releases what this maps.
         found, _tables = self._routes(splits, state.windows[0].layout)
-        return routes.probe_sides(self._pages, self._probed, found, state.order, self._spans)
+        return routes.probe_sides(state.pages, self._probed, found, state.order, self._spans)
 
     def sum_nodes(self, splits: Splits, nodes: Ids, histograms: Histograms, slots: Ids) -> None:
         state = self._state
@@ -102,7 +99,7 @@ class CpuShard:
             found, _tables = self._routes(splits, layout)
             builder.begin(self._output, self._fixed, found, nodes, histograms, slots, run == 0)
             for window in own:
-                builder.add_pages(self._pages[window.pages], self._spans[window.pages])
+                builder.add_pages(state.pages[window.pages], self._spans[window.pages])
             builder.finish()
 
     def sum_squares(self) -> int:
@@ -115,17 +112,17 @@ class CpuShard:
             found, _tables = self._routes(splits, layout)
             for window in own:
                 margins.add_leaf_values(
-                    *(self._pages[window.pages], self._spans[window.pages], found, leaves, values),
+                    *(state.pages[window.pages], self._spans[window.pages], found, leaves, values),
                     *(state.order, state.margins, output, state.n_outputs, self._scratch),
                 )
 
     def count_rows(self, nodes: Ids) -> NDArray[np.int64]:
         return routes.count_rows(self._spans, nodes)
 
-    def _routes(self, splits: Splits, layout: Layout) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    def _routes(self, splits: Splits, layout: Layout) -> tuple[NDArray[Any], bytearray]:
         n_pages, capacity = self._spans.shape
         if len(splits.nodes) > capacity:
             spans = np.zeros((n_pages, max(len(splits.nodes), capacity * 3 // 2)), SPAN)
             spans[:, :capacity] = self._spans
             self._spans = spans
-        return routes.make_routes(*splits, self._placements[layout], self._state.store.bins.values)
+        return routes.make_routes(*splits, layout.placements, self._state.store.bins.values)

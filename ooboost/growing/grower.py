@@ -11,13 +11,11 @@ from ooboost._ext.splits import SplitFinder
 from ooboost.errors import ResourceError
 from ooboost.growing.fixed_point import FixedPoint
 from ooboost.growing.shard import Ids, Shard, Splits
-from ooboost.model.tree import NODE, STATISTICS, Tree, pack_level_starts
-from ooboost.objectives import Floats
+from ooboost.model.tree import NODE, STATISTICS, Tree
 from ooboost.params import Params
 from ooboost.store.bins import Bins
 
 _ROOT, _NONE = np.zeros(1, np.int32), np.zeros(0, np.int32)
-_SIDES = np.array([0, 1], np.int32)
 _UNLIMITED = 2**30
 # A split is likely to stay in a leaf-wise tree if it gains this share of the last tree's weakest.
 _LIKELY_SHARE = 0.8
@@ -49,10 +47,10 @@ class Grower:
     ) -> None:
         self._shard, self._learning_rate = shard, params.learning_rate
         self._most_nodes = room.n_nodes
-        self._best_first = params.grow_policy == "leafwise"
-        self._max_splits = (params.leaf_limit or _UNLIMITED) - 1
-        limits = (params.depth_limit or _UNLIMITED, self._max_splits, room.n_slots, room.n_builds)
-        self._frontier = Frontier(NODE, bins.max_level_bytes, self._best_first, *limits)
+        best_first = params.grow_policy == "leafwise"
+        max_splits = (params.leaf_limit or _UNLIMITED) - 1
+        limits = (params.depth_limit or _UNLIMITED, max_splits, room.n_slots, room.n_builds)
+        self._frontier = Frontier(NODE, bins.max_level_bytes, best_first, *limits)
         self.histograms = np.empty((room.n_slots, len(bins.values), 2), np.int64)
         self._first_bins = slice(bins.counts[0])
         self._weakest_gains: dict[int, float] = {}
@@ -78,7 +76,7 @@ class Grower:
             shard.sum_nodes(splits, built, self.histograms, slots)
             frontier.set_rows(children, shard.count_rows(children))
             self._search(children, subtracted)
-        return self._finish(frontier.picks(), output, fixed)
+        return self._finish(output, fixed)
 
     def _splits(self, chosen: Ids) -> Splits:
         frontier = self._frontier
@@ -95,42 +93,12 @@ class Grower:
         self._finder.search(nodes, subtracted, frontier.nodes, frontier.growth, frontier.level_sets)
         frontier.free_spent(nodes)
 
-    def _finish(self, picked: Ids, output: int, fixed: FixedPoint) -> Tree:
+    def _finish(self, output: int, fixed: FixedPoint) -> Tree:
         frontier = self._frontier
-        growth = frontier.growth[: frontier.size]
-        if self._best_first and 0 < len(picked) == self._max_splits:
-            self._weakest_gains[output] = growth["gain"][picked].min()
-        else:
-            self._weakest_gains[output] = 0.0
-        children = frontier.nodes["left"][picked, None] + _SIDES
-        kept = np.concatenate([_ROOT, children.ravel()])
-        is_leaf = np.ones(frontier.size, bool)
-        is_leaf[picked] = False
-        values = self._finder.leaf_values(growth) * self._learning_rate
-        is_pending = growth["is_applied"][picked] == 0
-        self._shard.add_values(
-            self._splits(picked[is_pending]), kept[is_leaf[kept]], values, output
-        )
-        uncounted = children[is_pending].ravel()
+        self._weakest_gains[output] = frontier.weakest_gain()
+        values = self._finder.leaf_values(frontier.growth[: frontier.size]) * self._learning_rate
+        pending, uncounted, leaves = frontier.ends()
+        self._shard.add_values(self._splits(pending), leaves, values, output)
         frontier.set_rows(uncounted, self._shard.count_rows(uncounted))
-        return self._compact(picked, kept, values, fixed, output)
-
-    def _compact(
-        self, picked: Ids, kept: Ids, values: Floats, fixed: FixedPoint, output: int
-    ) -> Tree:
-        """`kept` is the root, and then the children of each picked node in turn."""
-        frontier, growth = self._frontier, self._frontier.growth
-        position = np.empty(frontier.size, np.int32)
-        position[kept] = np.arange(len(kept))
-        inner = position[picked]
-        nodes, statistics = np.zeros(len(kept), NODE), np.zeros(len(kept), STATISTICS)
-        nodes[inner] = frontier.nodes.take(picked)
-        nodes["left"][inner] = np.arange(1, len(kept), 2)
-        statistics["gain"][inner] = growth["gain"][picked]
-        statistics["cover"] = growth["total"]["hessian"][kept] / fixed.hessian_scale
-        statistics["n_rows"] = growth["n_rows"][kept]
-        pack_level_starts(nodes)
-        has_sets = np.flatnonzero(nodes["level_bytes"])
-        is_used = np.arange(frontier.level_sets.shape[1]) < 2 * nodes["level_bytes"][has_sets, None]
-        level_sets = frontier.level_sets[kept[has_sets]][is_used]
-        return Tree(nodes, level_sets, values[kept, None], statistics, output)
+        nodes, level_sets, statistics, ids = frontier.compact(STATISTICS, fixed.hessian_scale)
+        return Tree(nodes, level_sets, values[ids, None], statistics, output)
