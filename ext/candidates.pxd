@@ -1,4 +1,4 @@
-# A feature's candidate splits, and the search of a numeric one. The last bin holds the missing values.
+# Candidate splits, and the search of a numeric feature. Its last bin holds the missing values.
 from cpu cimport dispatched
 from gain cimport Penalty, Sums, bound_scores, minus, plus, score
 from libc.stdint cimport int32_t, int64_t

@@ -111,15 +111,17 @@ def main(
             table_file(folder, table, int(scale * n_rows), 0), trees, threads, depth, leaves
         )
         held_out = table_file(folder, table, int(min(scale, 1) * HELD_OUT_ROWS), 1)
+        # CatBoost takes over 15 GB for the sparse table.
+        names = [name for name in only if (name, table) != ("catboost", "sparse")]
         # Taking turns spreads the machine's noise over all the libraries.
         turns = [
-            [in_new_process(run, name, case, held_out) for name in only] for _ in range(repeats)
+            [in_new_process(run, name, case, held_out) for name in names] for _ in range(repeats)
         ]
         medians = [
             Result(*map(statistics.median, zip(*runs, strict=True)))
             for runs in zip(*turns, strict=True)
         ]
-        report(shape, dict(zip(only, medians, strict=True)))
+        report(shape, dict(zip(names, medians, strict=True)))
 
 
 if __name__ == "__main__":

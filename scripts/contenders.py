@@ -124,6 +124,8 @@ def fit_lightgbm(case: Case, quantized: bool = False) -> Fit:
         "min_sum_hessian_in_leaf": MIN_CHILD_WEIGHT,
         "min_data_in_leaf": 1,
         "use_quantized_grad": quantized,
+        # Left to choose, it takes a way through sparse rows that is ten times slower.
+        "force_row_wise": case.path.suffix == ".npz",
         "num_threads": case.n_threads,
         "verbose": -1,
     }

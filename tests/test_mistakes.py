@@ -64,3 +64,13 @@ def test_bad_data(columns, options, message):
 def test_a_text_target_with_a_label_a_row():
     with pytest.raises(DataError, match="too many classes"):
         ooboost.train({"x": np.arange(1_500), "y": np.arange(1_500).astype(str)}, "y")
+
+
+@pytest.mark.parametrize(("late", "kind"), [("MC", "text"), ("2024-01-31", "timestamp")])
+def test_a_csv_column_that_begins_blank_is_judged_by_its_first_values(tmp_path, late, kind):
+    path = tmp_path / "rows.csv"
+    path.write_text("late,never,y\n" + ",,0\n" * 60_000 + f"{late},,1\n" * 50)
+    model = ooboost.train(path, "y", n_estimators=50, learning_rate=0.3, min_child_weight=0)
+    assert [each.kind for each in model.ensemble.schema.features] == [kind, "number"]
+    assert model.evaluate(path, "auc")["auc"] == 1
+    assert kind in str(ooboost.inspect(path))

@@ -29,6 +29,7 @@ from ooboost.store.roles import (
     choose_features,
     fit_request,
     reading_memory,
+    with_late_kinds,
 )
 from ooboost.store.store import Store
 from ooboost.store.survey import Findings, Survey
@@ -46,6 +47,10 @@ class Scan(NamedTuple):
 
 
 def survey_table(table: Table, params: Params, resources: Resources) -> Scan:
+    return with_late_kinds(table, resources, lambda: _survey(table, params, resources))
+
+
+def _survey(table: Table, params: Params, resources: Resources) -> Scan:
     source, target = table.source, table.target
     chosen = choose_features(table, params)
     features = {

@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from ooboost._ext import views
+
 
 def to_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """A 1-D numeric or boolean array as an Arrow array, null where `valid` is false."""
@@ -55,6 +57,16 @@ def true_mask(array: pa.Array) -> NDArray[np.bool_]:
 def null_where(array: pa.Array, mask: NDArray[np.bool_]) -> pa.Array:
     """The array with nulls where `mask` is true."""
     return array.take(to_arrow(np.arange(len(array)), ~mask)) if mask.any() else array
+
+
+def encode_views(array: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
+    """A string view array's codes, with -1 for a null, and its distinct values."""
+    _, own, *texts = array.buffers()
+    words = np.frombuffer(own, np.uint64, 2 * len(array), 16 * array.offset)
+    addresses = np.array([*(each.address for each in texts), 0], np.uint64)
+    codes, found = views.encode(words, valid_mask(array).view(np.uint8), addresses)
+    values = pa.Array.from_buffers(array.type, len(found) // 2, [None, pa.py_buffer(found), *texts])
+    return codes, values.cast(pa.large_string())
 
 
 def single_chunk(array: pa.Array | pa.ChunkedArray) -> pa.Array:

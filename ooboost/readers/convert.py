@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ooboost.readers import parsing
 from ooboost.readers.arrays import (
+    encode_views,
     null_where,
     raw_values,
     text_array,
@@ -38,7 +39,7 @@ _SECONDS_PER_DAY = 86400.0
 def convert(array: pa.Array, kind: Kind, field: Field, sentinels: Sentinels) -> Column:
     """The array as a batch holds a column of this kind."""
     if kind is Kind.TEXT:
-        return _to_levels(_storage(array), field, sentinels)
+        return _to_levels(array, field, sentinels)
     if kind is Kind.NUMBER and array.type.id in _NUMPY_TYPES:
         numbers = _plain_numbers(array)
     else:
@@ -131,22 +132,29 @@ def _seconds(array: pa.Array) -> NDArray[np.float64]:
 def _to_levels(array: pa.Array, field: Field, sentinels: Sentinels) -> Levels:
     if array.null_count == len(array):
         return Levels(np.full(len(array), -1, np.int32), text_array([]))
-    is_encoded = isinstance(array, pa.DictionaryArray)
-    if not is_encoded:
-        array = _hashable(array).dictionary_encode()
-    indices, values = array.indices, _storage(array.dictionary)
-    if len(values) > 2 * len(indices):
-        # Each slice of a table carries the whole dictionary, which may be far longer than it.
-        used = indices.dictionary_encode()
-        indices, values = used.indices, values.take(used.dictionary)
+    is_encoded = pa.types.is_dictionary(getattr(array.type, "storage_type", array.type))
+    codes, values = (
+        encode_views(array) if pa.types.is_string_view(array.type) else _encode(_storage(array))
+    )
     # Only the distinct values are spelled out, and two of them may come out the same.
-    codes, text = _codes(indices), _level_text(values, field, sentinels)
+    text = _level_text(values, field, sentinels)
     if is_encoded or not text.equals(values):
         levels = text.dictionary_encode()
         if len(levels.dictionary) < len(levels):
             codes = np.append(_codes(levels.indices), np.int32(-1))[codes]
         text = levels.dictionary
     return Levels(codes, text.cast(pa.string()))
+
+
+def _encode(array: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
+    if not isinstance(array, pa.DictionaryArray):
+        array = _hashable(array).dictionary_encode()
+    indices, values = array.indices, _storage(array.dictionary)
+    if len(values) > 2 * len(indices):
+        # Each slice of a table carries the whole dictionary, which may be far longer than it.
+        used = indices.dictionary_encode()
+        indices, values = used.indices, values.take(used.dictionary)
+    return _codes(indices), values
 
 
 def _hashable(array: pa.Array) -> pa.Array:

@@ -65,7 +65,7 @@ def infer_fields(
             counts.pop(spelling, None)
         values[name] = list(counts)
         known = earlier[name].kind if name in earlier else None
-        kinds[name] = known or _kind(counts, options.date_format)
+        kinds[name] = known or judge_kind(counts, options.date_format)
     marks = {name: _decimal_mark(values[name]) for name in columns if kinds[name] is Kind.NUMBER}
     shown = [*marks.values(), *(field.decimal for field in earlier.values())]
     usual_mark = next(filter(None, shown), None)
@@ -86,7 +86,8 @@ def infer_fields(
     return fields
 
 
-def _kind(counts: Counter[str], date_format: str | None) -> Kind | None:
+def judge_kind(counts: Counter[str], date_format: str | None) -> Kind | None:
+    """From how often each spelling occurs, apart from those of a missing value."""
     if not counts:
         return None
     values, total = list(counts), counts.total()

@@ -22,6 +22,9 @@ class Parser:
         self._polars = polars = load_polars(n_threads)
         self._part = part
         self._separator = separator
+        # Levels are found quickest in Polars' own form of text.
+        texts = [name for name, kind in wanted.items() if kind is Kind.TEXT]
+        self._as_views = dict.fromkeys(texts, polars.CompatLevel.newest())
         self._positions = [position for position, name in enumerate(part.fields) if name in wanted]
         numeric = {
             name: part.fields[name]
@@ -56,7 +59,10 @@ class Parser:
         except polars_errors():
             frame = self._read_as_text(piece)
             self._learn_from(frame)
-        return {column.name: column.to_arrow() for column in frame.get_columns()}
+        return {
+            column.name: column.to_arrow(compat_level=self._as_views.get(column.name))
+            for column in frame.get_columns()
+        }
 
     def _shares_decimal_mark(self, name: str) -> bool:
         """Polars takes one decimal mark for all columns."""

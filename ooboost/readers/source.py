@@ -12,6 +12,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ooboost.errors import DataError
+
+
+class LateKindError(DataError):
+    """A column that was blank in the first rows holds something other than numbers."""
+
 
 class Kind(enum.Enum):
     """What a column holds, whatever type the file uses for it."""
@@ -150,6 +156,10 @@ class Source(ABC):
     def describe(self) -> dict[str, str]:
         """What the reader has found out or guessed, for a person to check."""
         return {}
+
+    def settle_blanks(self, n_threads: int) -> bool:
+        """Reads on to judge the columns that began blank, and says whether `kinds` has changed."""
+        return False
 
     def sparsity(self, request: Request) -> Sparsity | None:
         """None where batches have no `sparse` part."""

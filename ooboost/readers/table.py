@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ import pyarrow as pa
 from ooboost.errors import DataError
 from ooboost.readers.arrays import to_arrow
 from ooboost.readers.convert import convert, plain_values
+from ooboost.readers.csv_kinds import judge_kind
 from ooboost.readers.names import matching_names, resolve_name
 from ooboost.readers.parsing import BadValueError
 from ooboost.readers.part import Chunk, Field, Part, kind_of
@@ -21,11 +23,12 @@ from ooboost.readers.polars_runtime import polars_memory
 from ooboost.readers.row_filter import RowFilter, operand
 from ooboost.readers.runtime import arrow_resources
 from ooboost.readers.sentinels import Sentinels, sentinels_by_column
-from ooboost.readers.source import Batch, Kind, ReadOptions, Request, Source
+from ooboost.readers.source import Batch, Kind, LateKindError, Levels, ReadOptions, Request, Source
 
 Converted = TypeVar("Converted")
 
 _PARTS_MEASURED = 16
+_JUDGED_VALUES = 1000
 
 
 class TableSource(Source):
@@ -43,7 +46,9 @@ class TableSource(Source):
         for part in parts:
             first_parts.setdefault(id(part.fields), part)
         self._distinct_parts = list(first_parts.values())
-        self.kinds, self.optional = _merge_columns(self._distinct_parts)
+        kinds, self.optional = _merge_columns(self._distinct_parts)
+        self.kinds = {name: kind or Kind.NUMBER for name, kind in kinds.items()}
+        self._blanks = [name for name, kind in kinds.items() if kind is None]
         self.cheap_to_reread = not options.where and all(part.cheap_to_reread for part in parts)
         if not options.where and all(part.n_rows is not None for part in parts):
             self.n_rows = sum(part.n_rows or 0 for part in parts)
@@ -53,6 +58,22 @@ class TableSource(Source):
 
     def describe(self) -> dict[str, str]:
         return self._parts[0].describe()
+
+    def settle_blanks(self, n_threads: int) -> bool:
+        if not self._blanks or not self.files:
+            return False
+        seen: dict[str, Counter[str]] = {name: Counter() for name in self._blanks}
+        self._blanks = []
+        for batch in self.read(Request(dict.fromkeys(seen, Kind.TEXT), (), 1 << 20, n_threads)):
+            for name, column in batch.columns.items():
+                assert isinstance(column, Levels)
+                codes = column.codes[column.codes >= 0][: _JUDGED_VALUES - seen[name].total()]
+                seen[name].update(column.values.take(to_arrow(codes)).to_pylist())
+            if all(counts.total() == _JUDGED_VALUES for counts in seen.values()):
+                break
+        for name, counts in seen.items():
+            self.kinds[name] = judge_kind(counts, self._options.date_format) or Kind.NUMBER
+        return any(self.kinds[name] is not Kind.NUMBER for name in seen)
 
     def memory_needed(self, request: Request) -> int:
         filtering = 0
@@ -172,7 +193,8 @@ class _Plan:
                 chunk.arrays[own_name], kind, self._fields[name], self._sentinels[own_name]
             )
         except BadValueError as error:
-            raise DataError(f"{chunk.locate(error.index)}, column {own_name!r}: {error}") from None
+            failure = LateKindError if self._fields[name].kind is None else DataError
+            raise failure(f"{chunk.locate(error.index)}, column {own_name!r}: {error}") from None
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise DataError(f"{self.part.name}, column {own_name!r}: {error}") from None
 
@@ -209,7 +231,7 @@ def _takeable(array: pa.Array) -> pa.Array:
     return plain_values(array) if pa.types.is_string_view(array.type) else array
 
 
-def _merge_columns(parts: Sequence[Part]) -> tuple[dict[str, Kind], frozenset[str]]:
+def _merge_columns(parts: Sequence[Part]) -> tuple[dict[str, Kind | None], frozenset[str]]:
     """Every part's columns. The first values decide a kind, as they would in a single file."""
     kinds: dict[str, Kind | None] = {}
     optional = set()
@@ -223,7 +245,7 @@ def _merge_columns(parts: Sequence[Part]) -> tuple[dict[str, Kind], frozenset[st
                 kinds[name] = field.kind
             if field.optional:
                 optional.add(name)
-    return {name: kind or Kind.NUMBER for name, kind in kinds.items()}, frozenset(optional)
+    return kinds, frozenset(optional)
 
 
 def _common_type(name: str, types: Sequence[tuple[Part, pa.DataType]]) -> pa.DataType:

@@ -21,7 +21,7 @@ from ooboost.store.labels import LabelSurvey
 from ooboost.store.layout import MAX_PAGE_BYTES, MAX_PAGE_ROWS, Layout
 from ooboost.store.listing import LISTING_MEMORY
 from ooboost.store.packing import Occupancy, pack_layout, planned_segment, typical_row_bytes
-from ooboost.store.roles import Table, choose_features, fit_request, reading_memory
+from ooboost.store.roles import Table, choose_features, fit_request, reading_memory, with_late_kinds
 from ooboost.store.sources import Fingerprint, locations
 from ooboost.store.spool import Spool
 from ooboost.store.store import Store, close_all
@@ -47,6 +47,18 @@ def ingest(
     later_memory: Callable[[Sparsity], int] = lambda sparsity: 0,
 ) -> Store:
     """`later_memory` is what the job will need next, so that a refusal can come before the work."""
+    return with_late_kinds(
+        table, resources, lambda: _ingest(table, params, resources, destination, later_memory)
+    )
+
+
+def _ingest(
+    table: Table,
+    params: Params,
+    resources: Resources,
+    destination: Destination,
+    later_memory: Callable[[Sparsity], int],
+) -> Store:
     assert table.target is not None
     source = table.source
     features = choose_features(table, params)

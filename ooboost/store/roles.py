@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ooboost.errors import DataError, ParameterError
 from ooboost.params import READING, Params
-from ooboost.readers import Kind, ReadOptions, Request, Source, open_source
+from ooboost.readers import Kind, LateKindError, ReadOptions, Request, Source, open_source
 from ooboost.resources import MIB, Resources
 from ooboost.schema import Feature, Schema, Target
+
+Result = TypeVar("Result")
 
 LEAST_BATCH_BYTES = MIB
 _BATCH_SIZES = (16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, LEAST_BATCH_BYTES)
@@ -91,6 +93,19 @@ def choose_features(table: Table, params: Params) -> dict[str, Kind]:
     if not kinds:
         raise DataError(f"{source.name} has no column left to learn from.")
     return kinds
+
+
+def with_late_kinds(table: Table, resources: Resources, survey: Callable[[], Result]) -> Result:
+    """Starts again if a column that began blank turns out not to hold numbers.
+
+    Looking ahead at once would cost a pass over every file that has an empty column.
+    """
+    try:
+        return survey()
+    except LateKindError:
+        if not table.source.settle_blanks(resources.n_threads):
+            raise
+    return survey()
 
 
 def _own_column(data: Any, role: Any) -> str | None:

@@ -7,9 +7,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ooboost.errors import DataError, ParameterError
 from ooboost.readers import Kind, ReadOptions, Request, open_source
+from ooboost.readers.arrays import encode_views
 
 TABLE = pa.table(
     {
@@ -222,3 +225,12 @@ def test_float32_prices_are_the_same_float32_from_csv(read, write):
     prices = (np.arange(20_000) / 100).astype(np.float32)
     path = write("price\n" + "".join(f"{price:.2f}\n" for price in prices))
     assert np.array(read(path)["price"], np.float32).tolist() == read({"price": prices})["price"]
+
+
+@given(st.lists(st.none() | st.text("ab\0é", max_size=20), min_size=2, max_size=400))
+def test_string_views_are_encoded_as_arrow_would(texts):
+    texts += [f"{'x' * (number % 15)}{number}" for number in range(2 * len(texts))] + texts
+    codes, values = encode_views(pa.array(texts, pa.string_view())[1:])
+    expected = pa.array(texts[1:], pa.string()).dictionary_encode()
+    assert values.to_pylist() == expected.dictionary.to_pylist()
+    assert codes.tolist() == expected.indices.fill_null(-1).to_pylist()
