@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from ooboost.errors import DataError, FormatError, OOBoostError, ParameterError, ResourceError
 
 if TYPE_CHECKING:
-    from ooboost.api import Model, Store, inspect, load, open_store, prepare, train
+    from ooboost.api import Changes, Model, Store, inspect, load, open_store, prepare, train
 
 __all__ = [
+    "Changes",
     "DataError",
     "FormatError",
     "Model",

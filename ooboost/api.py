@@ -9,23 +9,25 @@ from typing import Any
 from ooboost.boosting.booster import Booster
 from ooboost.boosting.plan import estimate_least_memory
 from ooboost.boosting.validation import open_validation
-from ooboost.errors import DataError, ParameterError
+from ooboost.errors import ParameterError
 from ooboost.files import PathLike
 from ooboost.inspection.subjects import inspect
 from ooboost.metrics import choose_metrics
 from ooboost.model.model import Model, load
 from ooboost.objectives import choose_objective
-from ooboost.params import BINS, COLUMNS, PREPARE_GROUPS, READING, TRAIN_GROUPS, Params, settle
+from ooboost.params import BINS, COLUMNS, PREPARE_GROUPS, TRAIN_GROUPS, Params, settle
 from ooboost.progress import logger, showing_progress
-from ooboost.readers import ReadOptions, Sparsity, open_source
+from ooboost.readers import Sparsity
 from ooboost.resources import Resources
 from ooboost.schema import Feature, Schema, Target
+from ooboost.store.changes import Changes
 from ooboost.store.folder import create_store, is_store, open_store, opening_store
-from ooboost.store.ingest import Destination, ingest, ingest_like
+from ooboost.store.ingest import Destination, Extras, ingest, ingest_like
+from ooboost.store.origins import has_other_files
 from ooboost.store.roles import Table, choose_features, open_training_table
 from ooboost.store.store import Store
 
-__all__ = ["Model", "Store", "inspect", "load", "open_store", "prepare", "train"]
+__all__ = ["Changes", "Model", "Store", "inspect", "load", "open_store", "prepare", "train"]
 
 
 def prepare(data: Any, path: PathLike, target: Any = None, **options: Any) -> Store:
@@ -69,7 +71,7 @@ def train(data: Any, target: Any = None, **options: Any) -> Model:
             *(f"{store.n_rows:,}", len(store.schema.features), objective.loss.name),
         )
         valid = {
-            name: opened.enter_context(ingest_like(store, table, objective, resources))
+            name: opened.enter_context(ingest_like(store, table, objective, resources, None))
             for name, table in tables.items()
         }
         return Model(Booster(store, valid, objective, params, resources).run())
@@ -86,7 +88,9 @@ def _ingest_for_training(table: Table, params: Params, resources: Resources) -> 
     def training_memory(sparsity: Sparsity) -> int:
         return estimate_least_memory(sparsity, params, resources.n_threads)
 
-    return ingest(table, params, resources, Destination.temporary(resources), training_memory)
+    return ingest(
+        table, params, resources, Destination.temporary(resources), Extras(training_memory)
+    )
 
 
 def _outline(table: Table, params: Params) -> Schema:
@@ -108,17 +112,12 @@ def _check_store(store: Store, params: Params, given: set[str]) -> None:
                 "store again."
             )
     store.check_sources()
-    if store.sources:
-        with contextlib.suppress(DataError):  # A store does not need its files.
-            options = ReadOptions(
-                **{name: store.settings[name] for name in params.of_groups(READING)}
-            )
-            if not store.has_same_files(open_source(store.settings["data"], options).files):
-                logger.warning(
-                    "Files have been added to or removed from %s since the store was prepared. "
-                    "Training uses the rows that it had then.",
-                    ", ".join(store.settings["data"]),
-                )
+    if has_other_files(store):
+        logger.warning(
+            "Files have been added to or removed from %s since the store was made. Training uses "
+            "the rows that it had then. Update the store to follow them.",
+            ", ".join(store.settings["data"]),
+        )
 
 
 def _as_saved(value: Any) -> str:

@@ -16,6 +16,10 @@ class DataError(OOBoostError, ValueError):
     """The input cannot be read, or its values do not suit the job."""
 
 
+class NoRowsError(DataError):
+    """The input has no row that the job can use."""
+
+
 class FormatError(OOBoostError, ValueError):
     """A model file or a store is damaged, foreign, or from a newer release."""
 
@@ -28,3 +32,9 @@ def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that suggests the nearest known name, or nothing when none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def insist(holds: object, what: str) -> None:
+    """For use inside `reading_archive`."""
+    if not holds:
+        raise ValueError(f"bad {what}")

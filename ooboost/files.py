@@ -1,27 +1,20 @@
-"""Outputs that appear whole or not at all, and the archive that models and manifests share."""
+"""Outputs that appear whole or not at all, and the locks that keep their writers apart."""
 
 from __future__ import annotations
 
 import contextlib
-import json
+import fcntl
+import glob
 import os
 import secrets
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ooboost.errors import FormatError, ParameterError, ResourceError
+from ooboost.errors import ParameterError, ResourceError
 from ooboost.resources import writing_to
 
 PathLike = str | os.PathLike[str]
-Arrays = Mapping[str, NDArray[Any]]
-
-_HEADER = "header.json"
 
 
 def check_output(path: PathLike, inputs: Iterable[str] = ()) -> Path:
@@ -44,82 +37,86 @@ def check_folder_of(target: Path) -> None:
         raise ResourceError(f"Cannot write to {target}: its folder is read-only.")
 
 
-def draft_name(target: Path) -> Path:
-    """Beside the target, so that renaming is atomic, and hidden, so that readers skip it."""
-    return target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+@contextlib.contextmanager
+def locking(path: Path, if_busy: Callable[[], None], flags: int = os.O_RDWR) -> Iterator[None]:
+    """Waits for the lock, unless `if_busy` raises. The system frees it however a process ends."""
+    with writing_to(path):
+        descriptor = os.open(path, flags, 0o666)
+    try:
+        with writing_to(path):
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if_busy()
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        # Closing is not enough, as a forked child may hold a copy.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def drafting(target: Path, create: Callable[[Path], None]) -> Iterator[Path]:
+    """A new file or folder, which is removed afterwards unless it has been renamed.
+
+    It lies beside the target, so that renaming is atomic, and is hidden, so that readers skip it.
+    It is locked, so one that is not was left by a run that was killed.
+    """
+    prefix = f".{target.name[:50]}."
+    for left in target.parent.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.partial"):
+        with contextlib.suppress(ResourceError), _holding(left, _refuse):
+            _remove(left)
+    while True:
+        draft = target.with_name(f"{prefix}{secrets.token_hex(4)}.partial")
+        with contextlib.ExitStack() as held:
+            held.callback(_remove, draft)
+            with writing_to(target):
+                create(draft)
+            try:
+                held.enter_context(_holding(draft, lambda: None))
+            except ResourceError:
+                if draft.exists():
+                    raise
+            # Before it was locked, another run may have taken it for a leftover.
+            if draft.exists():
+                yield draft
+                return
+
+
+def _holding(draft: Path, if_busy: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+    return locking(draft, if_busy, os.O_NOFOLLOW | (os.O_RDONLY if draft.is_dir() else os.O_RDWR))
+
+
+def _refuse() -> None:
+    raise ResourceError
+
+
+def _remove(draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        draft.unlink()
+
+
+def sync(path: Path) -> None:
+    """Makes a file's content, or a folder's names, outlast a loss of power."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yields a path to write, which takes the target's place if the block succeeds."""
-    draft = draft_name(target)
-    try:
-        with writing_to(target):
-            draft.touch(target.stat().st_mode & 0o777 | 0o600 if target.exists() else 0o666)
+    mode = target.stat().st_mode & 0o777 | 0o600 if target.exists() else 0o666
+    with drafting(target, lambda draft: draft.touch(mode)) as draft:
         yield draft
         with writing_to(target):
-            with draft.open("rb+") as written:
-                os.fsync(written.fileno())
+            sync(draft)
             draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_archive(
-    target: Path, kind: str, version: int, header: Mapping[str, Any], arrays: Arrays
-) -> None:
-    """A ZIP file of JSON and .npy members. It has no dates, so equal content is equal bytes."""
-    text = json.dumps({"format": f"ooboost {kind}", "version": version, **header}, allow_nan=False)
-    with replacing(target) as draft, writing_to(target), zipfile.ZipFile(draft, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_HEADER), text)
-        for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-
-
-def is_archive(path: Path, kind: str) -> bool:
-    """Goes by how the header starts, so that a damaged archive still counts as ours."""
-    with writing_to(path), path.open("rb") as file:
-        start = file.read(100)
-    return start.startswith(b"PK") and f'{_HEADER}{{"format": "ooboost {kind}"'.encode() in start
-
-
-@contextlib.contextmanager
-def reading_archive(
-    path: Path, kind: str, version: int
-) -> Iterator[tuple[dict[str, Any], dict[str, NDArray[Any]]]]:
-    """Yields the header and the arrays. Errors from making sense of them become FormatError."""
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise FormatError(f"Cannot open the {kind} {path}: {error.strerror}.") from None
-    try:
-        with file, zipfile.ZipFile(file) as archive:
-            header = json.loads(archive.read(_HEADER))
-            if header["format"] != f"ooboost {kind}":
-                raise ValueError(f"it is an {header['format']}")
-            if header["version"] > version:
-                raise FormatError(
-                    f"{path} has format version {header['version']}, and this release reads up to "
-                    f"{version}. Upgrade ooboost."
-                )
-            arrays = {}
-            for name in archive.namelist():
-                if name.endswith(".npy"):
-                    with archive.open(name) as member:
-                        arrays[name[:-4]] = np.lib.format.read_array(member, allow_pickle=False)
-                        member.read()  # The checksum is compared at the member's end.
-        yield header, arrays
-    except FormatError:
-        raise
-    except (
-        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
-        *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError),
-    ) as error:
-        raise FormatError(f"{path} is damaged, or is not an ooboost {kind} ({error}).") from None
-
-
-def insist(holds: Any, what: str) -> None:
-    """For use inside `reading_archive`."""
-    if not holds:
-        raise ValueError(f"bad {what}")
+        # Some file systems cannot do this for a folder, and the output is in place by now.
+        with contextlib.suppress(OSError):
+            sync(target.parent)

@@ -78,7 +78,7 @@ def _survey(table: Table, params: Params, resources: Resources) -> Scan:
         if survey.has_many_levels:
             survey.require_level_memory(request.batch_bytes)
         if target and labels:
-            labels.add(batch)
+            labels.add(batch.columns[target])
             n_unlabelled += int(is_missing(batch.columns[target]).sum())
     found_target = labels.finish() if labels else None
     return Scan(survey.finish(), survey.n_rows, found_target, n_unlabelled, least)

@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ooboost.archive import is_archive
 from ooboost.errors import DataError, ParameterError
-from ooboost.files import is_archive
 from ooboost.inspection.drift import Reference, measure_drift
 from ooboost.inspection.reports import Drift, Summary
 from ooboost.inspection.scanning import count_store, count_table, survey_table

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ooboost.errors import ParameterError
-from ooboost.files import PathLike, check_output, insist, is_archive, reading_archive, write_archive
+from ooboost.archive import is_archive, reading_archive, write_archive
+from ooboost.errors import ParameterError, insist
+from ooboost.files import PathLike, check_output
 from ooboost.model.profile import Profile
 from ooboost.model.tree import NODE, STATISTICS, TREE, Forest
 from ooboost.objectives import Floats, Loss, Objective
-from ooboost.readers import Kind
 from ooboost.schema import Schema
 
 VERSION = 2
@@ -83,12 +83,7 @@ def read_ensemble(path: Path) -> Ensemble:
 
 
 def _check_columns(ensemble: Ensemble) -> None:
-    objective, features = ensemble.objective, ensemble.schema.features
-    insist(len({feature.name for feature in features}) == len(features) > 0, "features")
-    for feature in features:
-        insist((Kind(feature.kind) is Kind.TEXT) == (feature.levels is not None), "feature")
-        insist(all(isinstance(level, str) for level in feature.levels or ()), "levels")
-    Kind(objective.target.kind)
+    objective = ensemble.objective
     n_classes = len(objective.classes)
     insist(objective.loss is not Loss.binary or n_classes == 2, "classes")
     insist(objective.loss is not Loss.multiclass or n_classes >= 2, "classes")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from typing import Any
 
 from ooboost.errors import DataError
-from ooboost.params import READING, Params, fields_of
+from ooboost.params import Params
 from ooboost.progress import logger
 from ooboost.schema import Missing, Schema
 from ooboost.store.folder import is_store, open_store
-from ooboost.store.roles import Table, open_table
+from ooboost.store.origins import can_read_again, open_files_of, with_settings
+from ooboost.store.roles import Table, check_columns, open_table
 from ooboost.store.store import Store
 
 
@@ -23,12 +23,8 @@ def open_rows(data: Any, missing: Missing, params: Params, *roles: Any) -> Table
 
 
 def open_features(data: Any, schema: Schema, params: Params, *roles: Any) -> Table:
-    """An absent feature is an error, even one that no tree uses."""
     table = open_rows(data, schema.missing, params, *roles)
-    if table.array_width is not None:
-        _check_array(table, table.array_width, schema)
-    for feature in schema.features:
-        table.source.resolve(feature.name)
+    check_columns(table, schema)
     return table
 
 
@@ -53,40 +49,14 @@ def open_labelled(
     return table
 
 
-def _check_array(table: Table, width: int, schema: Schema) -> None:
-    first = schema.features[0].name
-    if not (first[:1] == "f" and first[1:].isdigit()):
-        raise DataError(
-            f"The model finds its features by name, such as {first!r}, and an array has no names. "
-            "Pass a data frame or a dict of columns."
-        )
-    # Labels that were a column of the training array need not be in this one.
-    n_roles = sum(
-        role not in (None, "(target)", "(weight)") for role in (schema.target.name, schema.weight)
-    )
-    if schema.array_width is None:
-        return
-    if table.source.label is None and not 0 <= schema.array_width - width <= n_roles:
-        raise DataError(f"The array has {width} columns, and training's had {schema.array_width}.")
-    # A LIBSVM file may end early. One that goes further most likely counts from 1.
-    if width > schema.array_width:
-        raise DataError(
-            f"{table.source.name} has the index {width - 1}, and training's matrix had columns 0 "
-            f"to {schema.array_width - 1}. Indices are never shifted, so write them from 0."
-        )
-
-
 def _open_source_of(store: Store, missing: Missing, params: Params, *roles: Any) -> Table:
     """Bins cannot be scored exactly by just any model, so the rows are read from their source."""
     store.check_sources()
-    saved = {field.name: store.settings[field.name] for field in fields_of([READING])}
-    filters = [f"({each})" for each in (saved["where"], params.where) if each]
-    params = dataclasses.replace(params, **{**saved, "where": " AND ".join(filters) or None})
-    if store.sources and all(os.path.exists(each.path) for each in store.sources):
-        table = open_table(store.settings["data"], params, missing, *roles)
-        if store.has_same_files(table.source.files):
-            return table
-    raise DataError(
-        f"A store is scored from the local files that it was made from, and those of {store.path} "
-        "are gone or have had others added. Pass the data itself."
-    )
+    if not can_read_again(store):
+        raise DataError(
+            f"A store is scored from the local files that it was made from, and {store.path} has "
+            "rows without one. Pass the data itself."
+        )
+    filters = [f"({each})" for each in (store.settings["where"], params.where) if each]
+    params = dataclasses.replace(with_settings(store, params), where=" AND ".join(filters) or None)
+    return open_files_of(store, dict(store.origins), missing, params, *roles)

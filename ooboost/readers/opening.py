@@ -77,6 +77,9 @@ def _open_files(patterns: Sequence[str], options: ReadOptions) -> Source:
         name += f" and {len(patterns) - 1} more"
     locations = find_files(patterns)
     keys = partition_fields(locations)
+    if options.only is not None:
+        locations = [each for each in locations if each.path in options.only]
+        name = locations[0].name if len(locations) == 1 else name
     layouts: dict[tuple[tuple[str, Field], ...], Mapping[str, Field]] = {}
 
     def sharing_fields(part: Part) -> Part:

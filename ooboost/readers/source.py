@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -133,6 +133,8 @@ class ReadOptions:
     # `missing_exempt` does not list.
     missing: Mapping[str, Sequence[float | str]] = field(default_factory=dict)
     missing_exempt: Sequence[str] = ()
+    # Of the files that the data names, the absolute paths of those to read. None is all.
+    only: Container[str] | None = None
 
 
 class Source(ABC):

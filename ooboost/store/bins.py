@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ooboost.errors import insist
 from ooboost.objectives import Floats
 from ooboost.schema import Feature
 
@@ -54,3 +55,14 @@ class Bins:
     def max_level_bytes(self) -> int:
         """The size of a bit set over the levels of any one feature."""
         return int((self.counts * self.is_categorical).max() + 6) // 8
+
+
+def read_bins(features: Sequence[Feature], cuts: Floats, cut_counts: NDArray[np.int64]) -> Bins:
+    """For use inside `reading_archive`."""
+    n_numeric = sum(feature.levels is None for feature in features)
+    insist(cut_counts.dtype == np.int64 and cut_counts.shape == (n_numeric,), "cuts")
+    insist(((cut_counts >= 0) & (cut_counts < 1 << 16)).all(), "cuts")
+    insist(cuts.dtype == float and cuts.shape == (cut_counts.sum(),), "cuts")
+    bins = Bins(features, cuts, cut_counts)
+    insist(not np.isnan(cuts).any() and not (bins.values[1:] < bins.values[:-1]).any(), "cuts")
+    return bins

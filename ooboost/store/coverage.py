@@ -25,6 +25,11 @@ class Coverage(NamedTuple):
         is_rare = np.isin(hash_levels(feature, levels), self.rare_levels)
         return is_rare | self.has_lost_levels[feature]
 
+    def joined(self, other: Coverage) -> Coverage:
+        """The ranges stay, as they are those that the cuts were chosen for."""
+        rare_levels = np.union1d(self.rare_levels, other.rare_levels)
+        return Coverage(self.ranges, rare_levels, self.has_lost_levels | other.has_lost_levels)
+
 
 def hash_levels(feature: int, levels: Iterable[str]) -> NDArray[np.uint64]:
     """Rare levels are often ids, which hashes keep out of the manifest, and keep small."""

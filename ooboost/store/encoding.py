@@ -9,19 +9,15 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ooboost.errors import DataError
+from ooboost.errors import DataError, NoRowsError
 from ooboost.objectives import Floats, Objective
 from ooboost.progress import Progress, logger
 from ooboost.readers import Batch, Column, Kind, Levels, Request, Source, Sparsity
 from ooboost.readers.arrays import text_array
-from ooboost.schema import Feature, Target
+from ooboost.schema import LARGEST_LABEL, LARGEST_WEIGHT, Feature, Target, label_key
 from ooboost.store.columns import Columns
 from ooboost.store.levels import find_levels
 from ooboost.store.roles import Table
-
-# Labels times weights must stay well inside float32, which holds the gradients.
-LARGEST_LABEL = 1e24
-LARGEST_WEIGHT = 1e12
 
 
 class Rows(NamedTuple):
@@ -29,6 +25,8 @@ class Rows(NamedTuple):
     labels: Floats
     weights: Floats | None
     origin: str
+    # By column, the rows so far with a level that is not in the schema.
+    unseen: dict[str, int]
 
 
 def numbers(column: Column) -> NDArray[Any]:
@@ -39,6 +37,11 @@ def numbers(column: Column) -> NDArray[Any]:
 def levels(column: Column) -> Levels:
     assert isinstance(column, Levels)
     return column
+
+
+def kinds_of(features: Sequence[Feature]) -> dict[str, Kind]:
+    kinds = {kind.value: kind for kind in Kind}
+    return {feature.name: kinds[feature.kind] for feature in features}
 
 
 def request_rows(table: Table, features: dict[str, Kind], target_kind: Kind) -> Request:
@@ -76,7 +79,7 @@ def labelled_batches(table: Table, request: Request, stage: str) -> Iterator[Bat
         if is_empty:
             weighted = "" if table.weight is None else " with a weight above 0"
             filtered = "" if table.where is None else f" where {table.where}"
-            raise DataError(f"{table.source.name} gave no rows{weighted}{filtered}.")
+            raise NoRowsError(f"{table.source.name} gave no rows{weighted}{filtered}.")
 
 
 def is_missing(column: Column) -> NDArray[np.bool_]:
@@ -130,11 +133,6 @@ def _drop_weightless(batch: Batch, weight: str) -> Batch:
     )
 
 
-def label_key(text: str) -> str:
-    """As in any other column, true and false match in any letter case."""
-    return text.lower() if text.lower() in ("true", "false") else text
-
-
 def _stored_labels(column: Column, target: Target) -> Floats:
     """As a store holds them. A text label that the target does not have is -1."""
     if isinstance(column, Levels):
@@ -148,15 +146,13 @@ class Encoder:
     """Reads data as a finished schema has it. A level that is not in the schema is missing."""
 
     def __init__(self, features: Sequence[Feature]) -> None:
-        kinds = {kind.value: kind for kind in Kind}
-        self.kinds = {feature.name: kinds[feature.kind] for feature in features}
+        self.kinds = kinds_of(features)
         self._positions = {name: position for position, name in enumerate(self.kinds)}
         self._levels = {
             feature.name: text_array(feature.levels)
             for feature in features
             if feature.levels is not None
         }
-        # By column, the rows so far with a level that is not in the schema.
         self.unseen = dict.fromkeys(self._levels, 0)
         self._n_rows = 0
 
@@ -172,7 +168,7 @@ class Encoder:
         raw = batch.columns
         weights = None if table.weight is None else numbers(raw[table.weight]).astype(float)
         labels = _stored_labels(raw[table.target], target)
-        return Rows(self.columns(batch), labels, weights, batch.origin)
+        return Rows(self.columns(batch), labels, weights, batch.origin, self.unseen)
 
     def _encode(self, name: str, column: Column) -> NDArray[Any]:
         if not isinstance(column, Levels):

@@ -5,38 +5,71 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 from ooboost.errors import DataError
+from ooboost.files import PathLike
 from ooboost.objectives import Objective
 from ooboost.params import BINS, COLUMNS, READING, Params
 from ooboost.progress import Progress, logger
 from ooboost.readers import Batch, Kind, Levels, Request, Sparsity
 from ooboost.readers.runtime import release_memory
 from ooboost.resources import MIB, Resources, require_disk, writing_to
-from ooboost.store.bins import Bins
-from ooboost.store.encoding import Encoder, Rows, feature_sparsity, labelled_batches, request_rows
+from ooboost.schema import Target
+from ooboost.store.encoding import (
+    Encoder,
+    Rows,
+    feature_sparsity,
+    kinds_of,
+    labelled_batches,
+    request_rows,
+)
 from ooboost.store.labels import LabelSurvey
-from ooboost.store.layout import MAX_PAGE_BYTES, MAX_PAGE_ROWS, Layout
+from ooboost.store.layout import MAX_PAGE_BYTES, MAX_PAGE_ROWS
 from ooboost.store.listing import LISTING_MEMORY
 from ooboost.store.packing import Occupancy, pack_layout, planned_segment, typical_row_bytes
 from ooboost.store.roles import Table, choose_features, fit_request, reading_memory, with_late_kinds
 from ooboost.store.sources import Fingerprint, locations
 from ooboost.store.spool import Spool
-from ooboost.store.store import Store, close_all
-from ooboost.store.survey import Survey, survey_memory
-from ooboost.store.writer import PageWriter
+from ooboost.store.store import Segment, Store, close_all
+from ooboost.store.survey import Precedent, Survey, survey_memory
+from ooboost.store.writer import PageWriter, plan_segments
 
 
 class Destination(NamedTuple):
-    folder: str
+    # What to call it in a message, and where its files go.
+    name: str
+    folder: PathLike
     create_file: Callable[[str], IO[bytes]]
     is_temporary: bool
 
     @classmethod
     def temporary(cls, resources: Resources) -> Destination:
-        return cls(resources.work_dir, lambda _: resources.scratch_file(), is_temporary=True)
+        folder = resources.work_dir
+        return cls(folder, folder, lambda _: resources.scratch_file(), is_temporary=True)
+
+
+class Tap(Protocol):
+    """Sees every row as it is binned."""
+
+    memory: int
+
+    def add(self, rows: Rows) -> None: ...
+
+
+class Extras(NamedTuple):
+    # What the job will need next, so that a refusal can come before the work.
+    later_memory: Callable[[Sparsity], int] = lambda sparsity: 0
+    precedent: Precedent | None = None
+    # From the labels that the rows have to those of the store.
+    settle_target: Callable[[Target], Target] = lambda target: target
+    target_kind: Kind | None = None
+    tap: Tap | None = None
+
+
+_NO_EXTRAS = Extras()
 
 
 def ingest(
@@ -44,28 +77,28 @@ def ingest(
     params: Params,
     resources: Resources,
     destination: Destination,
-    later_memory: Callable[[Sparsity], int] = lambda sparsity: 0,
+    extras: Extras = _NO_EXTRAS,
 ) -> Store:
-    """`later_memory` is what the job will need next, so that a refusal can come before the work."""
-    return with_late_kinds(
-        table, resources, lambda: _ingest(table, params, resources, destination, later_memory)
-    )
+    def attempt() -> Store:
+        return _ingest(table, params, resources, destination, extras)
+
+    return attempt() if extras.precedent else with_late_kinds(table, resources, attempt)
 
 
 def _ingest(
-    table: Table,
-    params: Params,
-    resources: Resources,
-    destination: Destination,
-    later_memory: Callable[[Sparsity], int],
+    table: Table, params: Params, resources: Resources, destination: Destination, extras: Extras
 ) -> Store:
     assert table.target is not None
-    source = table.source
-    features = choose_features(table, params)
-    request = request_rows(table, features, source.kinds[table.target])
+    source, precedent, tap = table.source, extras.precedent, extras.tap
+    features = kinds_of(precedent.features) if precedent else choose_features(table, params)
+    target_kind = extras.target_kind or source.kinds[table.target]
+    request = request_rows(table, features, target_kind)
     sparsity = feature_sparsity(source, request)
-    own_memory = ingest_memory(request, sparsity, params, source.n_rows)
-    request = fit_request(source, request, max(own_memory, later_memory(sparsity)), resources)
+    own_memory = ingest_memory(request, sparsity, params, source.n_rows) + (
+        tap.memory if tap else 0
+    )
+    needs = max(own_memory, extras.later_memory(sparsity))
+    request = fit_request(source, request, needs, resources)
     if source.n_rows is not None and table.weight is None:
         require_disk(destination.folder, 9 * source.n_rows)
     taken = (Fingerprint.take(path, not destination.is_temporary) for path in source.files)
@@ -73,7 +106,8 @@ def _ingest(
 
     least_rows = 0 if table.weight is not None else source.n_rows or 0
     survey = Survey(features, sparsity, params, least_rows, resources)
-    labels = LabelSurvey(table.target, source.kinds[table.target])
+    labels = LabelSurvey(table.target, target_kind)
+    file_rows: Counter[str] = Counter()
     # Half, because a batch's arrays can keep more of the reader's buffers alive than their own.
     allowance = (resources.spare_memory() - own_memory - reading_memory(source, request)) // 2
     if source.cheap_to_reread:
@@ -84,16 +118,18 @@ def _ingest(
     with Spool[Batch](allowance, resources, may_spill=not source.cheap_to_reread) as spool:
         for batch in labelled_batches(table, request, "Reading"):
             survey.add(batch)
-            labels.add(batch)
+            labels.add(batch.columns[table.target])
+            file_rows[batch.origin] += batch.n_rows
             if survey.has_many_levels:
                 spool.stop_holding()
                 survey.require_level_memory(request.batch_bytes)
             # Its mistakes have been found by now, and what would locate them cannot be pickled.
             spool.add(dataclasses.replace(batch, locate=str), _held_bytes(batch))
-        found = survey.finish()
+        found = survey.finish(precedent)
         for name, suspicion in found.suspects.items():
             logger.warning("Column %r %s", name, suspicion)
-        schema, bins = table.schema(found.features, labels.finish(), params), found.bins
+        target, bins = extras.settle_target(labels.finish()), found.bins
+        schema = table.schema(found.features, target, params)
         layout = pack_layout(bins, found.occupancy)
         codes_bytes = planned_segment(layout, found.occupancy, survey.n_rows).codes_bytes
         require_disk(destination.folder, codes_bytes + 8 * len(request.dense) * survey.n_rows)
@@ -103,21 +139,26 @@ def _ingest(
             batches = labelled_batches(table, request, "Binning")
         encoder = Encoder(schema.features)
         rows = (encoder.labelled(batch, table, schema.target) for batch in batches)
-        writer = _write(rows, bins, layout, sparsity, survey.n_rows, destination, resources)
+        sizes = [survey.n_rows] if destination.is_temporary else plan_segments(file_rows.values())
+        writer = PageWriter(
+            bins, layout, sparsity.is_sparse, sizes, destination.create_file, resources.n_threads
+        )
+        segments = _write(rows, writer, target, destination, tap)
     release_memory()
 
     settings = params.of_groups(COLUMNS, READING, BINS)
     settings |= {"target": table.target, "weight": table.weight, "data": locations(table.data)}
-    store = Store(
-        schema, bins, found.coverage, writer.segments, writer.files, settings, fingerprints
-    )
+    settings["appended"] = []
+    store = Store(schema, bins, found.coverage, segments, writer.files, settings, fingerprints)
     store.check_sources()
     if store.n_rows != survey.n_rows:
         raise DataError(f"{source.name} changed while it was being read.")
     return store
 
 
-def ingest_like(training: Store, table: Table, objective: Objective, resources: Resources) -> Store:
+def ingest_like(
+    training: Store, table: Table, objective: Objective, resources: Resources, tap: Tap | None
+) -> Store:
     """Bins other rows, such as validation data, with a training store's bins."""
     encoder = Encoder(training.schema.features)
     request = request_rows(table, encoder.kinds, Kind(training.schema.target.kind))
@@ -128,15 +169,15 @@ def ingest_like(training: Store, table: Table, objective: Objective, resources: 
     own_memory = _page_memory(layout.row_bytes, n_rows) + _listing_memory(
         len(layout.listed), n_rows
     )
-    request = fit_request(table.source, request, own_memory, resources)
+    request = fit_request(table.source, request, own_memory + (tap.memory if tap else 0), resources)
     rows = encoder.rows(table, request, objective, "Reading validation rows")
-    writer = _write(
-        rows, bins, layout, sparsity, n_rows, Destination.temporary(resources), resources
+    destination, sizes = Destination.temporary(resources), [n_rows] if n_rows else []
+    writer = PageWriter(
+        bins, layout, sparsity.is_sparse, sizes, destination.create_file, resources.n_threads
     )
+    segments = _write(rows, writer, objective.target, destination, tap)
     release_memory()
-    return Store(
-        training.schema, bins, training.coverage, writer.segments, writer.files, training.settings
-    )
+    return Store(training.schema, bins, training.coverage, segments, writer.files, {})
 
 
 def ingest_memory(request: Request, sparsity: Sparsity, params: Params, n_rows: int | None) -> int:
@@ -174,22 +215,19 @@ def _with_progress(batches: Iterable[Batch], n_rows: int) -> Iterator[Batch]:
 
 def _write(
     stream: Iterable[Rows],
-    bins: Bins,
-    layout: Layout,
-    sparsity: Sparsity,
-    n_rows: int | None,
+    writer: PageWriter,
+    target: Target,
     destination: Destination,
-    resources: Resources,
-) -> PageWriter:
-    writer = PageWriter(
-        bins, layout, sparsity.is_sparse, n_rows, destination.create_file, resources.n_threads
-    )
+    tap: Tap | None,
+) -> list[Segment]:
     with contextlib.ExitStack() as on_error:
         on_error.callback(lambda: close_all(writer.files.values()))
         for rows in stream:
-            with writing_to(destination.folder):
+            with writing_to(destination.name):
                 writer.add(rows)
-        with writing_to(destination.folder):
+            if tap is not None:
+                tap.add(rows)
+        with writing_to(destination.name):
             writer.finish()
         on_error.pop_all()
-    return writer
+    return [dataclasses.replace(each, classes=target.texts) for each in writer.segments]

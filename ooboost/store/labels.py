@@ -6,11 +6,13 @@ import numpy as np
 
 from ooboost._ext.survey import DistinctValues
 from ooboost.errors import DataError
-from ooboost.readers import Batch, Kind
-from ooboost.schema import MAX_CLASSES, Label, Target
+from ooboost.readers import Column, Kind, Levels
+from ooboost.readers.arrays import text_array
+from ooboost.schema import MAX_CLASSES, Label, Target, label_key
 from ooboost.store.columns import Columns
-from ooboost.store.encoding import label_key, levels, numbers
+from ooboost.store.encoding import levels, numbers
 from ooboost.store.levels import LevelCollector
+from ooboost.store.store import LABELS, Store
 
 
 class LabelSurvey:
@@ -18,10 +20,10 @@ class LabelSurvey:
         self._name, self._kind = name, kind
         self._texts, self._numbers = LevelCollector(), DistinctValues(1, MAX_CLASSES + 1)
 
-    def add(self, batch: Batch) -> None:
-        column = batch.columns[self._name]
+    def add(self, column: Column) -> None:
         if self._kind is not Kind.TEXT:
-            self._numbers.add(Columns(batch.n_rows, [numbers(column)], np.zeros(1, np.int32)), 1)
+            values = numbers(column)
+            self._numbers.add(Columns(len(values), [values], np.zeros(1, np.int32)), 1)
             return
         self._texts.add(levels(column))
         if self._texts.has_overflowed or len(self._texts) > MAX_CLASSES:
@@ -45,3 +47,15 @@ class LabelSurvey:
             return tuple(map(bool, values))
         is_whole = (values == np.rint(values)).all() and np.abs(values).max(initial=0) < 2**63
         return tuple(map(int if is_whole else float, values))
+
+
+def survey_stored_labels(store: Store) -> Target:
+    """The labels that the rows have. The schema's must include them."""
+    target = store.schema.target
+    survey = LabelSurvey(target.name, Kind(target.kind))
+    texts = text_array(target.texts) if target.texts else None
+    for segment in store.segments:
+        for page in segment.pages():
+            stored = store.read_numbers(segment, LABELS, page.first_row, page.n_rows)
+            survey.add(stored if texts is None else Levels(stored.astype(np.int32), texts))
+    return survey.finish()

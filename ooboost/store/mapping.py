@@ -23,6 +23,7 @@ class Mapping:
         if resident_bytes >= len(memory):
             self._resident = len(memory)
         self.bytes = np.frombuffer(memory, np.uint8)
+        self.address = self.bytes.ctypes.data
 
     @classmethod
     def of_file(cls, file: IO[bytes], resident_bytes: int) -> Mapping:

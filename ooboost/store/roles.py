@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -48,6 +48,8 @@ def open_table(
     missing: Mapping[str, Sequence[float | str]],
     target: Any = None,
     weight: Any = None,
+    *,
+    only: Container[str] | None = None,
 ) -> Table:
     """`target` and `weight` are each a column's name, an array, or None."""
     roles = {"(target)": target, "(weight)": weight}
@@ -57,6 +59,7 @@ def open_table(
         **params.of_groups(READING),
         missing=missing,
         missing_exempt=[name for name in names if name is not None],
+        only=only,
     )
     source = open_source(data, options, attached)
     target, weight = (name and source.resolve(name) for name in names)
@@ -82,9 +85,9 @@ def choose_features(table: Table, params: Params) -> dict[str, Kind]:
     if params.features is None:
         names = [name for name in source.kinds if name not in source.optional]
     else:
-        names = _match(params.features, source)
-    left_out = taken | set(_match(params.drop, source))
-    categorical = set(_match(params.categorical, source))
+        names = match_names(params.features, source)
+    left_out = taken | set(match_names(params.drop, source))
+    categorical = set(match_names(params.categorical, source))
     kinds = {
         name: Kind.TEXT if name in categorical else source.kinds[name]
         for name in names
@@ -93,6 +96,37 @@ def choose_features(table: Table, params: Params) -> dict[str, Kind]:
     if not kinds:
         raise DataError(f"{source.name} has no column left to learn from.")
     return kinds
+
+
+def check_columns(table: Table, schema: Schema) -> None:
+    """An absent feature is an error, even one that no tree uses."""
+    if table.array_width is not None:
+        _check_array(table, table.array_width, schema)
+    for feature in schema.features:
+        table.source.resolve(feature.name)
+
+
+def _check_array(table: Table, width: int, schema: Schema) -> None:
+    first = schema.features[0].name
+    if not (first[:1] == "f" and first[1:].isdigit()):
+        raise DataError(
+            f"Features are found by name, such as {first!r}, and an array has no names. "
+            "Pass a data frame or a dict of columns."
+        )
+    # Labels that were a column of the training array need not be in this one.
+    n_roles = sum(
+        role not in (None, "(target)", "(weight)") for role in (schema.target.name, schema.weight)
+    )
+    if schema.array_width is None:
+        return
+    if table.source.label is None and not 0 <= schema.array_width - width <= n_roles:
+        raise DataError(f"The array has {width} columns, and training's had {schema.array_width}.")
+    # A LIBSVM file may end early. One that goes further most likely counts from 1.
+    if width > schema.array_width:
+        raise DataError(
+            f"{table.source.name} has the index {width - 1}, and training's matrix had columns 0 "
+            f"to {schema.array_width - 1}. Indices are never shifted, so write them from 0."
+        )
 
 
 def with_late_kinds(table: Table, resources: Resources, survey: Callable[[], Result]) -> Result:
@@ -119,7 +153,7 @@ def _own_column(data: Any, role: Any) -> str | None:
     return str(name) if np.array_equal(role, data[name]) else None
 
 
-def _match(patterns: Sequence[str], source: Source) -> list[str]:
+def match_names(patterns: Sequence[str], source: Source) -> list[str]:
     names = []
     for pattern in patterns:
         # A column's own name wins over reading it as a pattern.

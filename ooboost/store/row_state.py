@@ -24,13 +24,13 @@ _WINDOW_BYTES_A_THREAD = 128 * MIB
 
 @dataclass(frozen=True)
 class Window:
-    """Consecutive pages with one layout, in one file."""
+    """Consecutive pages with one layout."""
 
     pages: slice
     rows: slice
     layout: Layout
-    codes: Mapping
-    codes_bytes: slice
+    # The runs of bytes that its pages take.
+    codes: list[tuple[Mapping, int, int]]
 
 
 class Footprint:
@@ -118,7 +118,7 @@ class RowState:
     ) -> Iterator[tuple[Mapping, int, int]]:
         for part in parts:
             if part == CODES:
-                yield window.codes, window.codes_bytes.start, window.codes_bytes.stop
+                yield from window.codes
             elif size := self._row_bytes.get(part):
                 yield self._mappings[part], size * window.rows.start, size * window.rows.stop
 
@@ -134,9 +134,11 @@ class RowState:
     def load_labels(self, objective: Objective) -> None:
         pages = ((each, *page[2:]) for each in self.store.segments for page in each.pages())
         for block, (segment, start, n_rows) in zip(self.blocks(), pages, strict=True):
-            block.labels[:] = objective.encode(
-                self.store.read_numbers(segment, LABELS, start, n_rows)
-            )
+            labels = objective.encode(self.store.read_numbers(segment, LABELS, start, n_rows))
+            # Kernels index by class.
+            if objective.classes and not 0 <= labels.min() <= labels.max() < len(objective.classes):
+                raise self.store.damaged(LABELS)
+            block.labels[:] = labels
             if block.weights is not None:
                 block.weights[:] = self.store.read_numbers(segment, WEIGHTS, start, n_rows)
 
@@ -146,19 +148,20 @@ def _lay_out(
 ) -> tuple[NDArray[Any], list[Window]]:
     pages: list[tuple[int, int, int, int]] = []
     windows = []
-    for (volume, layout), run in itertools.groupby(store.segments, lambda s: (s.volume, s.layout)):
-        codes, first = volumes[volume], len(pages)
-        spots = [
-            spot._replace(first_row=segment.first_row + spot.first_row)
-            for segment in run
-            for spot in segment.pages()
-        ]
-        base = codes.bytes.ctypes.data
-        pages += [(base + s.offset, s.first_row, s.n_rows, page_capacity(s.n_rows)) for s in spots]
-        for start in range(first, len(pages), window_pages):
-            stop = min(start + window_pages, len(pages))
-            head, tail = spots[start - first], spots[stop - 1 - first]
-            codes_bytes = slice(head.offset, tail.offset + tail.n_bytes)
-            rows = slice(head.first_row, tail.first_row + tail.n_rows)
-            windows.append(Window(slice(start, stop), rows, layout, codes, codes_bytes))
+    for layout, run in itertools.groupby(store.segments, lambda segment: segment.layout):
+        spots = [(segment, spot) for segment in run for spot in segment.pages()]
+        for start in range(0, len(spots), window_pages):
+            first = len(pages)
+            extents: list[tuple[Mapping, int, int]] = []
+            for segment, (offset, n_bytes, first_row, n_rows) in spots[
+                start : start + window_pages
+            ]:
+                codes, stop = volumes[segment.volume], offset + n_bytes
+                row = segment.first_row + first_row
+                pages.append((codes.address + offset, row, n_rows, page_capacity(n_rows)))
+                if extents and extents[-1][::2] == (codes, offset):
+                    offset = extents.pop()[1]
+                extents.append((codes, offset, stop))
+            rows = slice(pages[first][1], row + n_rows)
+            windows.append(Window(slice(first, len(pages)), rows, layout, extents))
     return np.array(pages, PAGE), windows

@@ -35,9 +35,9 @@ class _Pieces:
     def thin(self, bar: np.uint64) -> list[NDArray[Any]]:
         """Keeps the items whose hash is at most `bar`, and returns their arrays."""
         if self._pieces:
-            stays = np.concatenate(self._pieces[0]) <= bar
+            stays = np.flatnonzero(np.concatenate(self._pieces[0]) <= bar)
             for pieces in self._pieces:
-                pieces[:] = [np.concatenate(pieces)[stays]]
+                pieces[:] = [np.concatenate(pieces).take(stays)]
         return [pieces[0] for pieces in self._pieces]
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
 import xxhash
 
 from ooboost.errors import DataError
+from ooboost.readers.locations import find_files
 
 _READ_BYTES = 1 << 20
 
@@ -23,6 +25,11 @@ def locations(data: Any) -> list[str]:
     if not all(is_path(each) and "://" not in str(each) and each != "-" for each in paths):
         return []
     return [os.path.abspath(os.path.expanduser(each)) for each in paths]
+
+
+def list_files(places: Sequence[str]) -> list[str]:
+    """The absolute paths of the files that local paths, folders and globs hold now."""
+    return [each.path for each in find_files(places) if each.size]
 
 
 def checksum(file: IO[bytes]) -> str:
@@ -40,6 +47,8 @@ class Fingerprint:
     size: int
     modified_ns: int
     checksum: str | None
+    # Whether it lies outside the store's own folder or glob, so that `update` does not drop it.
+    is_appended: bool = False
 
     @classmethod
     def take(cls, path: str, with_checksum: bool) -> Fingerprint | None:

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ooboost.errors import DataError
+from ooboost.errors import DataError, FormatError
 from ooboost.objectives import Floats
-from ooboost.schema import Schema
+from ooboost.schema import LARGEST_LABEL, LARGEST_WEIGHT, Schema, label_key
 from ooboost.store.bins import Bins
 from ooboost.store.coverage import Coverage
 from ooboost.store.layout import Layout
 from ooboost.store.sources import Fingerprint
 
+if TYPE_CHECKING:
+    from ooboost.store.changes import Changes
+
 CODES, LABELS, WEIGHTS = "codes", "labels", "weights"
+PARTS = (CODES, LABELS, WEIGHTS)
 
 
 class PageSpot(NamedTuple):
@@ -44,10 +50,12 @@ class Segment:
     n_rows: int
     page_rows: int
     layout: Layout
-    # Where its rows came from, in order, with the count from each.
+    # Where its rows came from, in order, with the count from each. A local file's path is absolute.
     origins: Sequence[tuple[str, int]]
     # Each page's rows and bytes, where the layout has a listing, which makes them vary.
     page_sizes: Sequence[tuple[int, int]] = ()
+    # A text label is stored as its position here.
+    classes: Sequence[str] = ()
 
     def pages(self) -> Iterator[PageSpot]:
         offset, first_row = self.codes_offset, 0
@@ -84,6 +92,8 @@ class Store(contextlib.AbstractContextManager["Store"]):
         self.settings = settings
         self.sources = sources
         self.path: Path | None = None
+        # Of the files that have been checked, by name.
+        self.checksums: dict[str, str] = {}
         self.close = weakref.finalize(self, close_all, list(files.values()))
 
     @property
@@ -98,21 +108,79 @@ class Store(contextlib.AbstractContextManager["Store"]):
     def is_weighted(self) -> bool:
         return any(name.endswith(WEIGHTS) for name in self.files)
 
+    def append(self, data: Any, **options: Any) -> Changes:
+        """Adds files or a table, in the store's bins. It takes the Resources parameters.
+
+        For a table, `target` and `weight` may be arrays. A file that the store has is skipped.
+        """
+        from ooboost.store.changing import append
+
+        return append(self, data, options)
+
+    def update(self, data: Any = None, **options: Any) -> Changes:
+        """Makes the store match its folder or glob, or from now on `data`.
+
+        New files are added, changed ones replaced and removed ones dropped. It takes the Resources
+        parameters.
+        """
+        from ooboost.store.changing import update
+
+        return update(self, data, options)
+
+    def become(self, other: Store) -> None:
+        """Takes over a later state of the same store, and its open files."""
+        self.close()
+        other.close.detach()
+        vars(self).update(vars(other))
+        self.close = weakref.finalize(self, close_all, list(self.files.values()))
+
     def read_numbers(self, segment: Segment, part: str, start: int, n_rows: int) -> Floats:
-        """Labels or weights, from a row within the segment on."""
+        """From a row within the segment on. A text label is its position in the schema's."""
         file = self.files[f"{segment.volume}.{part}"]
-        return np.frombuffer(os.pread(file.fileno(), 8 * n_rows, 8 * (segment.volume_row + start)))
+        stored = np.frombuffer(
+            os.pread(file.fileno(), 8 * n_rows, 8 * (segment.volume_row + start))
+        )
+        labels = self.schema.target.labels or ()
+        lowest, highest = (
+            (0, LARGEST_WEIGHT) if part == WEIGHTS else (-LARGEST_LABEL, LARGEST_LABEL)
+        )
+        if part == LABELS and segment.classes:
+            lowest, highest = 0, len(segment.classes) - 1
+        if len(stored) < n_rows or not lowest <= stored.min() <= stored.max() <= highest:
+            raise self.damaged(part)
+        if part != LABELS or not segment.classes or tuple(segment.classes) == labels:
+            return stored
+        known = {label_key(str(label)): position for position, label in enumerate(labels)}
+        positions = np.array([known.get(label_key(each), -1) for each in segment.classes], float)
+        return positions[stored.astype(np.intp)]
+
+    def damaged(self, part: str) -> FormatError:
+        return FormatError(f"The {part} of {self.path} are damaged. Prepare the store again.")
+
+    def with_schema(self, schema: Schema) -> Store:
+        """The same rows in the same open files, with levels added or other classes."""
+        wider = copy.copy(self)
+        wider.schema = schema
+        if schema.features != self.schema.features:
+            wider.bins = Bins(schema.features, self.bins.cuts, self.bins.cut_counts)
+            layouts = {
+                each: Layout(each.bundles_by_tile, each.digits, wider.bins)
+                for each in {segment.layout for segment in self.segments}
+            }
+            wider.segments = [
+                dataclasses.replace(each, layout=layouts[each.layout]) for each in self.segments
+            ]
+        return wider
+
+    @property
+    def origins(self) -> list[tuple[str, int]]:
+        return [origin for segment in self.segments for origin in segment.origins]
 
     def check_sources(self) -> None:
         for source in self.sources:
             if source.is_stale():
-                raise DataError(
-                    f"{source.path} has changed since it was binned. Run the job again on the "
-                    "files, or prepare the store again."
-                )
-
-    def has_same_files(self, listed: Sequence[str]) -> bool:
-        return sorted(map(os.path.abspath, listed)) == sorted(each.path for each in self.sources)
+                advice = "Update the store" if self.path else "Run the job again"
+                raise DataError(f"{source.path} has changed since it was binned. {advice}.")
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +20,21 @@ from ooboost.store.columns import Columns
 from ooboost.store.coverage import Coverage, hash_levels
 from ooboost.store.cuts import NumberSurvey, number_survey_memory
 from ooboost.store.encoding import levels, numbers
-from ooboost.store.levels import COLLECTOR_MEMORY, LevelCollector
+from ooboost.store.levels import COLLECTOR_MEMORY, MAX_LEVELS, FoundLevels, LevelCollector
 from ooboost.store.packing import Occupancy
 
 # A feature's name and description, and its share of the arrays that are made for each.
 _FEATURE_BYTES = 500
+_FEW_RARE_LEVELS = 255
+
+
+class Precedent(NamedTuple):
+    """What a model or a store has settled. Its levels keep their codes, and new ones follow."""
+
+    features: Sequence[Feature]
+    # A store's: its cuts are kept, and a level that its rows may hide stays missing.
+    bins: Bins | None = None
+    coverage: Coverage | None = None
 
 
 class Findings(NamedTuple):
@@ -88,9 +99,11 @@ class Survey:
                 f"free text, or set memory to {enough // MIB}MB."
             )
 
-    def finish(self) -> Findings:
+    def finish(self, precedent: Precedent | None = None) -> Findings:
         n_zeros, n_missing = self._numbers.count_blanks()
-        (cuts, cut_counts), ranges = self._numbers.choose_cuts(), self._numbers.ranges()
+        kept = precedent and precedent.bins
+        cuts, cut_counts = (kept.cuts, kept.cut_counts) if kept else self._numbers.choose_cuts()
+        ranges = self._numbers.ranges()
         del self._numbers
         features, suspects, rare_levels = [], {}, [np.zeros(0, np.uint64)]
         has_lost_levels = np.zeros(len(self._features), bool)
@@ -100,10 +113,6 @@ class Survey:
                 continue
             collector = self._collectors.pop(name)
             found = collector.finish(keep_rare=False)
-            features.append(Feature(name, kind.value, found.levels))
-            n_missing[index] = self.n_rows - found.n_covered
-            has_lost_levels[index] = collector.has_overflowed
-            rare_levels.append(hash_levels(index, found.rare))
             share = found.n_covered / self.n_rows
             if collector.has_overflowed or (found.rare and share < 0.5):
                 suspects[name] = (
@@ -111,6 +120,12 @@ class Survey:
                     f"be an id to drop. Its {len(found.levels):,} common levels cover "
                     f"{share:.0%} of the rows, and the rest count as missing."
                 )
+            if precedent is not None:
+                found = _follow(precedent, index, found)
+            features.append(Feature(name, kind.value, found.levels))
+            n_missing[index] = self.n_rows - found.n_covered
+            has_lost_levels[index] = collector.has_overflowed
+            rare_levels.append(hash_levels(index, found.rare))
         bins = Bins(features, cuts, cut_counts)
         is_mostly_zero = np.where(
             self._sparsity.is_sparse, self._sparsity.absent == 0, n_zeros > n_missing
@@ -122,6 +137,23 @@ class Survey:
         )
         coverage = Coverage(ranges, np.concatenate(rare_levels), has_lost_levels)
         return Findings(tuple(features), bins, occupancy, coverage, n_missing, suspects)
+
+
+def _follow(precedent: Precedent, feature: int, found: FoundLevels) -> FoundLevels:
+    old = precedent.features[feature].levels or ()
+    known = set(old)
+    new, rare = ([each for each in own if each not in known] for own in (found.levels, found.rare))
+    refused = []
+    if precedent.coverage is not None:
+        # In a store, a level that is left out once is left out for good.
+        if len(rare) <= _FEW_RARE_LEVELS:
+            new, rare = sorted(new + rare), []
+        is_hidden = precedent.coverage.may_hide(feature, new)
+        refused, new = list(compress(new, is_hidden)), list(compress(new, ~is_hidden))
+    room = MAX_LEVELS - len(old)
+    refused += new[room:]
+    n_covered = 0 if refused else found.n_covered
+    return FoundLevels((*old, *new[:room]), n_covered, rare + refused)
 
 
 def survey_memory(

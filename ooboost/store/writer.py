@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import secrets
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO
 
 import numpy as np
@@ -12,41 +14,64 @@ from numpy.typing import NDArray
 from ooboost._ext.binning import Binner
 from ooboost.store.bins import Bins
 from ooboost.store.encoding import Rows
-from ooboost.store.layout import Layout, page_capacity
+from ooboost.store.layout import MAX_PAGE_ROWS, Layout, page_capacity
 from ooboost.store.listing import PageListing
 from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment
 
-# Segments end where a source file does, but small files share one, so that pages stay full.
-_LEAST_SEGMENT_ROWS = 1 << 20
+# A file has a segment of its own, so that it can be replaced alone. But small pages slow every
+# sweep down, so where small files are many, they share segments of about a page.
+_SMALL_FILE_ROWS = 4096
+_MANY_FILES = 64
+
+
+def plan_segments(file_rows: Iterable[int]) -> list[int]:
+    """The rows of each segment."""
+    counts = list(file_rows)
+    shares = sum(count < _SMALL_FILE_ROWS for count in counts) > _MANY_FILES
+    sizes: list[int] = []
+    is_open = False
+    for count in counts:
+        is_small = shares and count < _SMALL_FILE_ROWS
+        if is_small and is_open and sizes[-1] + count <= MAX_PAGE_ROWS:
+            sizes[-1] += count
+        else:
+            sizes.append(count)
+        is_open = is_small
+    return sizes
 
 
 class PageWriter:
+    """Without `segment_rows`, it writes one segment of however many rows come."""
+
     def __init__(
         self,
         bins: Bins,
         layout: Layout,
         is_sparse: NDArray[np.bool_],
-        n_rows: int | None,
+        segment_rows: Sequence[int],
         create_file: Callable[[str], IO[bytes]],
         n_threads: int,
     ) -> None:
         self._layout, self._create_file, self._n_threads = layout, create_file, n_threads
+        self._segment_rows = segment_rows
         self._binner = Binner(layout.placements, bins, is_sparse)
         self._listing = PageListing(layout) if len(layout.listed) else None
         self._page_sizes: list[tuple[int, int]] = []
-        self._page_rows = layout.page_rows(n_rows, n_threads)
-        self._page = np.zeros((layout.row_bytes, page_capacity(self._page_rows)), np.uint8)
         self._filled = 0
         self._volume = secrets.token_hex(6)
         self._origins: dict[str, int] = {}
         self.segments: list[Segment] = []
         self.files: dict[str, IO[bytes]] = {}
+        self._page = np.zeros((layout.row_bytes, 0), np.uint8)
+        self._start_segment()
 
     def add(self, rows: Rows) -> None:
-        origin = rows.origin
-        if origin not in self._origins and sum(self._origins.values()) >= _LEAST_SEGMENT_ROWS:
+        origin = os.path.abspath(rows.origin) if os.path.isfile(rows.origin) else rows.origin
+        if self._n_rows_left <= 0:
             self._end_segment()
+            self._start_segment()
         n_rows = len(rows.labels)
+        self._n_rows_left -= n_rows
         self._origins[origin] = self._origins.get(origin, 0) + n_rows
         self._write(LABELS, rows.labels.data)
         if rows.weights is not None:
@@ -70,6 +95,14 @@ class PageWriter:
         for file in self.files.values():
             file.flush()
 
+    def _start_segment(self) -> None:
+        planned = self._segment_rows[len(self.segments) : len(self.segments) + 1]
+        self._n_rows_left = planned[0] if planned else sys.maxsize
+        n_sharing = self._n_threads if len(self._segment_rows) == 1 else 1
+        self._page_rows = self._layout.page_rows(planned[0] if planned else None, n_sharing)
+        if page_capacity(self._page_rows) > self._page.shape[1]:
+            self._page = np.zeros((len(self._page), page_capacity(self._page_rows)), np.uint8)
+
     def _end_page(self) -> None:
         # A segment's last page is shorter, and so are its tiles.
         capacity = page_capacity(self._filled)
@@ -80,7 +113,9 @@ class PageWriter:
             self._page_sizes.append((self._filled, sum(part.nbytes for part in parts)))
         for part in parts:
             self._write(CODES, part.data)
-        self._page[:] = self._filled = 0
+        for part in parts[: len(tiles)]:
+            part[:] = 0
+        self._filled = 0
 
     def _end_segment(self) -> None:
         if self._filled:

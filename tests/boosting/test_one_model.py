@@ -10,7 +10,7 @@ import pytest
 import ooboost
 from ooboost.boosting import plan
 from ooboost.growing.grower import Room
-from ooboost.store import roles, writer
+from ooboost.store import roles
 from ooboost.store.spool import Spool
 from tests.tables import OBJECTIVES, make_booster, margins_of, mixed_table, saved_bytes
 
@@ -57,13 +57,14 @@ def test_memory_plans(job, monkeypatch, n_slots, n_builds, resident_bytes):
     assert job[2]()
 
 
-def test_file_boundaries(job, tmp_path, monkeypatch):
-    table, _, gives_the_model = job
-    monkeypatch.setattr(writer, "_LEAST_SEGMENT_ROWS", 60_000)
+def test_file_boundaries(job, tmp_path):
+    table, options, gives_the_model = job
     stops = [1, 1, 777, 65_537, 66_000, 199_999, N_ROWS]
     for index, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
         pq.write_table(table[start:stop], tmp_path / f"{index}.parquet", row_group_size=9_000)
     assert gives_the_model(tmp_path)
+    ooboost.prepare(tmp_path, tmp_path / ".store", "y", weight=options.get("weight")).close()
+    assert gives_the_model(tmp_path / ".store")
 
 
 @pytest.mark.parametrize("allowance", [0, 3_000_000])

@@ -57,7 +57,7 @@ def test_replacing_a_store_disturbs_neither_its_readers_nor_other_files(store):
     reader = ooboost.open_store(store)
     ooboost.prepare(mixed_table(300), store, "y")
     assert ooboost.open_store(store).n_rows == 300
-    assert len(list(store.iterdir())) == 4
+    assert len(list(store.iterdir())) == 5
     assert (store / "notes.txt").read_text() == "mine"
     assert ooboost.train(reader, n_estimators=1).ensemble.forest.statistics["n_rows"][0] == 2_000
 
@@ -66,7 +66,7 @@ def test_a_failed_prepare_keeps_the_old_store_and_leaves_nothing(store, tmp_path
     before = sorted(tmp_path.rglob("*"))
     with pytest.raises(ooboost.DataError):
         ooboost.prepare({"x": [1, 2], "y": [1, np.nan]}, store, "y")
-    assert sorted(tmp_path.rglob("*")) == before
+    assert sorted(set(tmp_path.rglob("*")) - {store / "ooboost.lock"}) == before
     assert ooboost.open_store(store).n_rows == 2_000
 
 
@@ -112,8 +112,7 @@ def test_a_partitioned_source_is_read_again_as_it_was_and_new_files_are_noticed(
     write_year(3)
     ooboost.train(store, n_estimators=1)
     assert "Files have been added" in caplog.text
-    with pytest.raises(ooboost.DataError, match="had others added"):
-        model.predict(store)
+    assert len(model.predict(store)) == 200
 
 
 def test_a_model_does_not_replace_a_manifest(store):
