@@ -3,16 +3,17 @@ import numpy as np
 
 from gain cimport minus
 from growth cimport NO_SLOT, SEVERAL_FEATURES, Growth
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 from records cimport first_record
 from replay cimport Entry, replay
 from routing cimport Node
+from rules cimport draw
 
 SUMS = [("gradient", "i8"), ("hessian", "i8")]
 GROWTH = np.dtype([
-    ("total", SUMS), ("left", SUMS), ("gain", "f8"), ("n_rows", "i8"), ("depth", "i4"),
-    ("slot", "i4"), ("is_applied", "i4"), ("path_feature", "i4"),
+    ("total", SUMS), ("left", SUMS), ("gain", "f8"), ("n_rows", "i8"), ("path", "u8"),
+    ("depth", "i4"), ("slot", "i4"), ("is_applied", "i4"), ("path_feature", "i4"),
 ])
 
 
@@ -57,15 +58,14 @@ cdef class Frontier:
         self.heap = np.empty((capacity, 2), np.int64)
         self.picked, self.waiting = np.empty((2, capacity), np.int32)
 
-    def restart(self, double likely_gain, int64_t n_rows):
+    def restart(self, double likely_gain):
         """Leaves a root, whose histogram goes to slot 0."""
         cdef int64_t index
         self.likely_gain, self.n_waiting, self.size = likely_gain, 0, 0
         self.n_free = self.free_slots.shape[0] - 1
         for index in range(self.n_free):
             self.free_slots[index] = self.n_free - index
-        self.add_node(0, SEVERAL_FEATURES)
-        self.growth_at[0].slot, self.growth_at[0].n_rows = 0, n_rows
+        self.add_node(0, 0, SEVERAL_FEATURES).slot = 0
 
     def next_parents(self):
         """The nodes that the next sweep splits, or None when the tree is complete."""
@@ -130,12 +130,14 @@ cdef class Frontier:
         if known.depth and known.path_feature != feature:
             feature = SEVERAL_FEATURES
         self.node_at[parent].left = self.size
-        self.add_node(known.depth + 1, feature).total = known.left
-        self.add_node(known.depth + 1, feature).total = minus(known.total, known.left)
+        self.add_node(known.depth + 1, draw(known.path, 0), feature).total = known.left
+        self.add_node(known.depth + 1, draw(known.path, 1), feature).total = minus(
+            known.total, known.left
+        )
 
-    cdef Growth* add_node(self, int32_t depth, int32_t path_feature) noexcept:
+    cdef Growth* add_node(self, int32_t depth, uint64_t path, int32_t path_feature) noexcept:
         cdef Growth* added = &self.growth_at[self.size]
-        added.path_feature = path_feature
+        added.path, added.path_feature = path, path_feature
         added.gain, added.depth, added.slot, added.is_applied = 0, depth, NO_SLOT, False
         self.node_at[self.size].left = 0
         self.size += 1
@@ -183,33 +185,39 @@ cdef class Frontier:
             self.free_slot(node)
 
     def ends(self):
-        """Of a complete tree: the splits yet to be applied, their children, and the leaves."""
-        cdef int64_t index, n_pending = 0, n_leaves = 0
+        """Of a complete tree: its splits, how many of the first are applied, and their leaves."""
+        cdef int64_t index, n_applied = 0, n_pending = 0, n_settled = 0
         cdef int32_t node, child
         cdef uint8_t[::1] is_picked = bytearray(self.size)
-        found = np.zeros((3, 2 * self.n_picked + 1), np.int32)
+        found = np.zeros((2, self.n_picked + 1), np.int32)
         cdef int32_t[:, ::1] view = found
         for index in range(self.n_picked):
             is_picked[self.picked[index]] = True
+            n_applied += self.growth_at[self.picked[index]].is_applied
         for index in range(self.n_picked):
             node = self.picked[index]
-            for child in range(2):
-                view[1, 2 * n_pending + child] = view[2, n_leaves] = self.node_at[node].left + child
-                n_leaves += not is_picked[self.node_at[node].left + child]
-            view[0, n_pending] = node
-            n_pending += not self.growth_at[node].is_applied
-        return found[0, :n_pending], found[1, :2 * n_pending], found[2, :max(1, n_leaves)]
+            if not self.growth_at[node].is_applied:
+                view[0, n_applied + n_pending] = node
+                n_pending += 1
+                continue
+            view[0, index - n_pending] = node
+            for child in range(self.node_at[node].left, self.node_at[node].left + 2):
+                if not is_picked[child]:
+                    view[1, n_settled] = child
+                    n_settled += 1
+        return found[0, :self.n_picked], n_applied, found[1, :n_settled + (self.n_picked == 0)]
 
     def weakest_gain(self):
         """The least gain in a complete tree that ran out of leaves best-first, or else 0."""
         if not self.best_first or self.n_picked < self.max_splits or self.n_picked == 0:
             return 0.0
-        return min([self.growth_at[node].gain for node in self.picked[:self.n_picked]])
+        return self.growth["gain"][self.picked[:self.n_picked]].min()
 
     def compact(self, statistics_type, double hessian_scale):
         """A complete tree's nodes, level sets and statistics, and the ids that they have had.
 
-        The root comes first, and then the children of each split in the policy's order.
+        The root comes first, and then the children of each split in the policy's order. The
+        rows are yet to be counted.
         """
         cdef int64_t index, size = 2 * self.n_picked + 1, n_bytes = 0
         tree, table = np.zeros(size, self.nodes.dtype), np.zeros(size, statistics_type)
@@ -232,7 +240,6 @@ cdef class Frontier:
             statistics[position[node]].gain = self.growth_at[node].gain
         for index in range(size):
             statistics[index].cover = self.growth_at[kept[index]].total.hessian / hessian_scale
-            statistics[index].n_rows = self.growth_at[kept[index]].n_rows
             if nodes[index].level_bytes:
                 memcpy(
                     <uint8_t*>sets + n_bytes, old_sets + nodes[index].levels_start,

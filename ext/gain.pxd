@@ -52,4 +52,5 @@ cdef inline double bound_scores(
 
 
 cdef inline double leaf_value(Sums sums, Penalty penalty) noexcept nogil:
-    return copysign(shrunk_size(sums, penalty), -sums.gradient) / (sums.hessian + penalty.l2)
+    """Only a root can be empty, where a sample has no row."""
+    return copysign(shrunk_size(sums, penalty), -sums.gradient) / max(1, sums.hessian + penalty.l2)

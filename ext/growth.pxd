@@ -1,5 +1,5 @@
 from gain cimport Sums
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 
 cdef enum:
@@ -13,6 +13,7 @@ cdef struct Growth:
     Sums left  # of its best split
     double gain  # 0 while it has no split
     int64_t n_rows
+    uint64_t path  # a hash of the turns that lead to it
     int32_t depth
     int32_t slot  # where its histogram is kept
     int32_t is_applied  # whether the shard has divided its rows between its children

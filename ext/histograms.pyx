@@ -32,7 +32,7 @@ from pages cimport (
     codes_of,
     output_start,
 )
-from partition cimport PartitionScratch, Route, Span, partition, reset_order
+from partition cimport PartitionScratch, Route, Span, order_drawn_first, partition, reset_order
 from records cimport first_record
 
 
@@ -52,7 +52,7 @@ SCRATCH_BYTES = sizeof(Scratch)
 
 
 cdef class HistogramBuilder:
-    """Call `begin`, then `add_pages` for each window, then `finish`.
+    """For a sweep, call `begin`, then `add_pages` for each window, then `finish`.
 
     Each thread adds into its own row of `cells`, which is all zeros between sweeps.
     """
@@ -66,6 +66,7 @@ cdef class HistogramBuilder:
         float[::1] gradients
         int64_t n_cells, n_outputs, output, node_words
         int n_threads
+        bint is_sampled
         FixedPoint fixed
         tuple in_use  # the arrays behind the pointers
         const Route* routes
@@ -97,12 +98,14 @@ cdef class HistogramBuilder:
         self.is_blank = np.zeros(most_nodes, np.uint8)
         self.squares = np.zeros((self.n_threads, 16), np.int64)
 
-    def begin(self, output, fixed, routes, nodes, histograms, slots, bint overwrite):
-        """Sums of `nodes` go to `histograms[slots]`, replacing what is there if `overwrite`."""
-        self.output = output
+    def start_tree(self, output, fixed, is_sampled):
+        self.output, self.is_sampled = output, is_sampled
         self.fixed = FixedPoint(fixed.gradient_scale, fixed.hessian_scale, fixed.shift)
         self.square_scale = fixed.square_scale
         self.node_words = self.n_cells * (1 if self.fixed.shift else 2)
+
+    def begin(self, routes, nodes, histograms, slots, bint overwrite):
+        """Sums of `nodes` go to `histograms[slots]`, replacing what is there if `overwrite`."""
         if len(nodes) > self.is_blank.shape[0]:
             raise ValueError("too many nodes for one sweep")
         self.in_use = (routes, nodes, histograms, slots)
@@ -183,14 +186,20 @@ cdef class HistogramBuilder:
         self, const Page* page, Span* spans, int64_t route, int64_t thread
     ) noexcept nogil:
         cdef uint16_t* order = &self.order[page.first_row]
-        if self.routes[route].node == 0:
+        if self.routes[route].node == 0 and not self.is_sampled:
             reset_order(page, order, spans)
         partition(page, &self.routes[route], order, spans, &self.scratch_of(thread).partition)
 
     cdef void place_nodes(self, const Page* page, Span* spans, int64_t thread) noexcept nogil:
         cdef int64_t node
         cdef Span span
-        spans[0] = Span(0, page.n_rows)
+        if not self.is_sampled:
+            spans[0] = Span(0, page.n_rows)
+        elif self.nodes[0] == 0:
+            order_drawn_first(
+                page, self.pairs_of(page), &self.order[page.first_row], spans,
+                &self.scratch_of(thread).partition,
+            )
         for node in range(self.n_nodes):
             span = spans[self.nodes[node]]
             self.offsets[thread, node + 1] = self.offsets[thread, node] + span.stop - span.start
@@ -200,6 +209,7 @@ cdef class HistogramBuilder:
     ) noexcept nogil:
         cdef int64_t n_rows = self.offsets[thread, node + 1] - self.offsets[thread, node]
         cdef uint16_t* rows = self.rows_of(thread, node)
+        cdef float* pairs = self.pairs_of(page)
         # A narrow cell has room for one full page of rows.
         if self.fixed.shift and self.unflushed[thread, node] + n_rows > MAX_PAGE_ROWS:
             openmp.omp_set_lock(&self.flush_lock)
@@ -207,11 +217,12 @@ cdef class HistogramBuilder:
             self.flush(thread, node)
             openmp.omp_unset_lock(&self.flush_lock)
         self.unflushed[thread, node] += n_rows
-        if rows == NULL:
-            add_squares(self.pairs_of(page), n_rows, self.square_scale, &self.squares[thread, 0])
-        else:
+        if self.nodes[node] == 0:
+            add_squares(pairs, page.n_rows, self.square_scale, &self.squares[thread, 0])
+            gather(pairs, NULL, page.n_rows, self.fixed, self.values_of(thread, node))
+        if rows != NULL:
             memcpy(rows, &self.order[page.first_row] + spans[self.nodes[node]].start, 2 * n_rows)
-        gather(self.pairs_of(page), rows, n_rows, self.fixed, self.values_of(thread, node))
+            gather(pairs, rows, n_rows, self.fixed, self.values_of(thread, node))
 
     cdef void add_tile(
         self, const Page* page, const Page* later, int64_t index, int64_t thread
@@ -321,6 +332,6 @@ cdef class HistogramBuilder:
         )
 
     cdef inline uint16_t* rows_of(self, int64_t thread, int64_t node) noexcept nogil:
-        if self.nodes[node] == 0:
+        if self.nodes[node] == 0 and not self.is_sampled:
             return NULL
         return self.scratch_of(thread).rows + self.offsets[thread, node]

@@ -1,4 +1,6 @@
-"""The last sweep of a tree: finds each row's leaf, and adds its value to the row's margin."""
+"""Finds each row's leaf, and adds its values to the row's margins."""
+import numpy as np
+
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 from pages cimport MAX_PAGE_ROWS, Page, output_start
@@ -12,88 +14,145 @@ from partition cimport (
     partition,
     reset_order,
 )
+from records cimport first_record
 
 
 cdef struct Scratch:
     int32_t[MAX_PAGE_ROWS] leaf_of
+    uint16_t[MAX_PAGE_ROWS] order
     PartitionScratch partition
 
 
-cdef struct Job:
-    const Route* routes
-    int64_t n_routes
-    const int32_t* leaves
-    int64_t n_leaves
-    const uint8_t* kinds
-    const double* values
+cdef class LeafFinder:
+    """For trees end to end, in which `left` counts from the start of the first.
 
+    `routes` has each tree's splits in turn, parents first. `values` is [node, part].
+    """
 
-# What a node is to this sweep. Twins are the two leaves of a route that is yet to be applied.
-cdef enum:
-    INNER, LEAF, TWIN
+    cdef:
+        const Route* routes
+        int64_t n_routes, n_outputs
+        tuple in_use  # the arrays behind the pointers
+        uint8_t[::1] is_split
+        const double[:, ::1] values
+        double[::1] margins
+        uint8_t[:, ::1] scratch
+        Span* own_spans
 
+    def __init__(self, routes, values, margins, n_outputs, scratch):
+        if scratch.shape[1] < sizeof(Scratch):
+            raise ValueError("the scratch space is too small")
+        self.values, self.margins, self.n_outputs = values, margins, n_outputs
+        self.scratch, self.is_split = scratch, bytearray(len(values))
+        spans = np.empty((len(scratch), len(values)), np.int64)
+        self.own_spans, self.in_use = <Span*>first_record(spans, sizeof(Span)), (routes, spans)
+        self.routes, self.n_routes = <Route*>first_record(routes, sizeof(Route)), len(routes)
+        cdef int64_t index
+        for index in range(self.n_routes):
+            self.is_split[self.routes[index].node] = True
 
-def add_leaf_values(
-    const Page[::1] pages, Span[:, ::1] spans, const Route[::1] routes, const int32_t[::1] leaves,
-    const double[::1] values, uint16_t[::1] order, double[::1] margins, int64_t output,
-    int64_t n_outputs, uint8_t[:, ::1] scratch,
-):
-    """Applies `routes`, parents first, and then adds `values[leaf]` to each row."""
-    cdef uint8_t[::1] kinds = bytearray(values.shape[0])
-    cdef int64_t index, left
-    for index in range(leaves.shape[0]):
-        kinds[leaves[index]] = LEAF
-    for index in range(routes.shape[0]):
-        left = routes[index].left
-        if kinds[left] == LEAF and kinds[left + 1] == LEAF:
-            kinds[left] = kinds[left + 1] = TWIN
-    cdef Job job
-    job.routes, job.n_routes = &routes[0] if routes.shape[0] else NULL, routes.shape[0]
-    job.leaves, job.n_leaves = &leaves[0], leaves.shape[0]
-    job.kinds, job.values = &kinds[0], &values[0]
-    if scratch.shape[1] < <Py_ssize_t>sizeof(Scratch):
-        raise ValueError("the scratch space is too small")
-    for index in prange(
-        pages.shape[0], nogil=True, schedule="static", num_threads=scratch.shape[0]
+    def add_trees(self, page_records, const int64_t[::1] roots, const int32_t[::1] outputs):
+        """Each page meets all the trees while it is in cache."""
+        cdef const Page* pages = <Page*>first_record(page_records, sizeof(Page))
+        cdef int64_t index, n_pages = len(page_records)
+        cdef int n_threads = self.scratch.shape[0]
+        for index in prange(n_pages, nogil=True, schedule="dynamic", num_threads=n_threads):
+            self.add_trees_to(pages + index, roots, outputs, threadid())
+
+    def finish_tree(
+        self, page_records, span_records, uint16_t[::1] order, int64_t n_applied,
+        const int32_t[::1] settled, bint is_sampled, int64_t output,
     ):
-        update_page(
-            &job, &pages[index], &spans[index, 0], &order[pages[index].first_row],
-            &margins[output_start(&pages[index], output, n_outputs)],
-            <Scratch*>&scratch[threadid(), 0],
-        )
+        """For a tree that has been grown on these spans, and whose first routes are applied.
 
+        `settled` are the leaves that those routes lead to.
+        """
+        cdef const Page* pages = <Page*>first_record(page_records, sizeof(Page))
+        cdef Span* spans = <Span*>first_record(span_records, sizeof(Span))
+        cdef int64_t index, n_pages = len(page_records), n_spans = span_records.shape[1]
+        cdef int n_threads = self.scratch.shape[0]
+        for index in prange(n_pages, nogil=True, schedule="static", num_threads=n_threads):
+            self.find_last_leaves(
+                pages + index, spans + index * n_spans, &order[pages[index].first_row], n_applied,
+                settled, is_sampled, threadid(),
+            )
+            self.add_values(pages + index, output, threadid())
 
-cdef void update_page(
-    const Job* job, const Page* page, Span* spans, uint16_t* order, double* margins,
-    Scratch* scratch,
-) noexcept nogil:
-    cdef const Route* route
-    cdef int64_t index, row
-    cdef int32_t leaf
-    cdef int32_t* leaf_of = scratch.leaf_of
-    cdef const double* values = job.values
-    if job.kinds[0] == LEAF or (job.n_routes and job.routes[0].node == 0):
-        reset_order(page, order, spans)
-    for index in range(job.n_routes):
-        route = &job.routes[index]
-        if job.kinds[route.left] == TWIN:
-            mark_twins(page, route, order, spans, scratch)
-        else:
-            partition(page, route, order, spans, &scratch.partition)
-    for index in range(job.n_leaves):
-        leaf = job.leaves[index]
-        if job.kinds[leaf] == LEAF:
-            for row in range(spans[leaf].start, spans[leaf].stop):
-                leaf_of[order[row]] = leaf
-    # Going through leaf_of lets the margins, which are larger and not in cache, stream in order.
-    for row in range(page.n_rows):
-        margins[row] += values[leaf_of[row]]
+    cdef void add_trees_to(
+        self, const Page* page, const int64_t[::1] roots, const int32_t[::1] outputs, int64_t thread
+    ) noexcept nogil:
+        cdef Scratch* scratch = self.scratch_of(thread)
+        cdef Span* spans = self.own_spans + thread * self.values.shape[0]
+        cdef int64_t tree, stop, first = 0
+        for tree in range(roots.shape[0]):
+            stop = self.values.shape[0] if tree + 1 == roots.shape[0] else roots[tree + 1]
+            stop = first + (stop - roots[tree]) // 2
+            reset_order(page, scratch.order, spans + roots[tree])
+            self.mark_if_leaf(roots[tree], scratch.order, spans, scratch)
+            self.follow(first, stop, page, scratch.order, spans, scratch)
+            self.add_values(page, outputs[tree], thread)
+            first = stop
+
+    cdef void find_last_leaves(
+        self, const Page* page, Span* spans, uint16_t* order, int64_t n_applied,
+        const int32_t[::1] settled, bint is_sampled, int64_t thread,
+    ) noexcept nogil:
+        cdef Scratch* scratch = self.scratch_of(thread)
+        cdef Span* others = self.own_spans + thread * self.values.shape[0]
+        cdef int64_t index
+        if n_applied == 0 and not is_sampled:
+            reset_order(page, order, spans)
+        for index in range(settled.shape[0]):
+            self.mark_if_leaf(settled[index], order, spans, scratch)
+        self.follow(n_applied, self.n_routes, page, order, spans, scratch)
+        if is_sampled:
+            # The rows that were not drawn have waited behind the root's.
+            others[0] = Span(spans[0].stop, page.n_rows)
+            self.mark_if_leaf(0, order, others, scratch)
+            self.follow(0, self.n_routes, page, order, others, scratch)
+
+    cdef void follow(
+        self, int64_t first, int64_t stop, const Page* page, uint16_t* order, Span* spans,
+        Scratch* scratch,
+    ) noexcept nogil:
+        cdef const Route* route
+        cdef int64_t index
+        for index in range(first, stop):
+            route = self.routes + index
+            if self.is_split[route.left] or self.is_split[route.left + 1]:
+                partition(page, route, order, spans, &scratch.partition)
+                self.mark_if_leaf(route.left, order, spans, scratch)
+                self.mark_if_leaf(route.left + 1, order, spans, scratch)
+            else:
+                mark_twins(page, route, order, spans, scratch)
+
+    cdef void mark_if_leaf(
+        self, int32_t node, const uint16_t* order, const Span* spans, Scratch* scratch
+    ) noexcept nogil:
+        cdef int64_t row, start = spans[node].start
+        for row in range(start, start if self.is_split[node] else spans[node].stop):
+            scratch.leaf_of[order[row]] = node
+
+    cdef void add_values(self, const Page* page, int64_t output, int64_t thread) noexcept nogil:
+        """Going through leaf_of lets the margins, which are not in cache, stream in order."""
+        cdef const int32_t* leaf_of = self.scratch_of(thread).leaf_of
+        cdef int64_t part, row, width = self.values.shape[1]
+        cdef const double* values
+        cdef double* margins
+        for part in range(width):
+            values = &self.values[0, part]
+            margins = &self.margins[output_start(page, output + part, self.n_outputs)]
+            for row in range(page.n_rows):
+                margins[row] += values[leaf_of[row] * width]
+
+    cdef inline Scratch* scratch_of(self, int64_t thread) noexcept nogil:
+        return <Scratch*>&self.scratch[thread, 0]
 
 
 cdef void mark_twins(
     const Page* page, const Route* route, const uint16_t* order, Span* spans, Scratch* scratch
 ) noexcept nogil:
-    """Their rows are counted but not moved, since nothing will ask for them again."""
+    """Two leaves' rows are counted but not moved, since nothing will ask for them again."""
     cdef const uint16_t* rows = order + spans[route.node].start
     cdef int64_t index, n_left = 0, n_rows = spans[route.node].stop - spans[route.node].start
     cdef uint8_t* goes_left = scratch.partition.goes_left

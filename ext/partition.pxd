@@ -38,6 +38,27 @@ cdef inline dispatched reset_order(const Page* page, uint16_t* order, Span* span
     spans[0] = Span(0, page.n_rows)
 
 
+cdef inline dispatched order_drawn_first(
+    const Page* page, const float* pairs, uint16_t* order, Span* spans, PartitionScratch* scratch
+) noexcept nogil:
+    """The root gets the rows that were drawn, which are those with a hessian."""
+    cdef int64_t row, eight, n_drawn = 0, n_rows = page.n_rows
+    cdef uint32_t bits
+    reset_order(page, order, spans)
+    for eight in range(n_rows >> 3):
+        bits = 0
+        for row in range(8):
+            bits |= (pairs[16 * eight + 2 * row + 1] != 0) << row
+        n_drawn += deal_eight(
+            order + 8 * eight, bits, order + n_drawn, scratch.right + 8 * eight - n_drawn
+        )
+    for row in range(n_rows & ~7, n_rows):
+        order[n_drawn] = scratch.right[row - n_drawn] = row
+        n_drawn += pairs[2 * row + 1] != 0
+    memcpy(order + n_drawn, scratch.right, 2 * (n_rows - n_drawn))
+    spans[0] = Span(0, n_drawn)
+
+
 cdef inline void look_up_listed(
     const Page* page, const Route* route, const uint16_t* rows, int64_t n_rows, uint8_t* goes_left
 ) noexcept nogil:

@@ -111,4 +111,9 @@ OOB_RULE uint64_t oob_hash(uint64_t key, uint64_t value) {
     return mixed ^ mixed >> 31;
 }
 
+/* From 0 up to 1, evenly. */
+OOB_RULE double oob_draw_share(uint64_t key, uint64_t value) {
+    return oob_from_bits(oob_hash(key, value) >> 12 | 0x3ff0000000000000u) - 1.0;
+}
+
 #endif

@@ -21,3 +21,4 @@ cdef extern from "rules.h" nogil:
     double squared_loss "oob_squared_loss"(double margin, double label)
     double logistic_loss "oob_logistic_loss"(double margin, double label)
     uint64_t draw "oob_hash"(uint64_t key, uint64_t value)
+    double draw_share "oob_draw_share"(uint64_t key, uint64_t value)

@@ -89,18 +89,19 @@ cdef class SplitFinder:
 
     def search(
         self, const int32_t[::1] chosen, const int32_t[::1] subtracted, node_records,
-        growth_records, uint8_t[:, ::1] level_sets,
+        growth_records, uint8_t[:, ::1] level_sets, const uint8_t[:, ::1] is_allowed,
     ):
         """Records the best split of each chosen node, or a gain of 0 where it has none.
 
         Where `subtracted` is a slot, the node's own slot still holds its parent's histogram, and
-        first has that one taken from it.
+        first has that one taken from it. `is_allowed` is [chosen node, feature], or None.
         """
         cdef Node* nodes = <Node*>first_record(node_records, sizeof(Node))
         cdef Growth* growth = <Growth*>first_record(growth_records, sizeof(Growth))
         cdef int64_t n_features = self.is_categorical.shape[0], n_nodes = chosen.shape[0]
         cdef int64_t n_parts = min(n_features, (8 * self.n_threads + n_nodes - 1) // n_nodes)
         cdef int64_t task, node, part
+        cdef bint is_limited = is_allowed is not None
         cdef Candidate best
         cdef Candidate* found = <Candidate*>malloc(n_nodes * n_parts * sizeof(Candidate))
         if found == NULL:
@@ -111,7 +112,8 @@ cdef class SplitFinder:
                 part = task % n_parts
                 found[task] = self.search_features(
                     &growth[chosen[node]], subtracted[node], n_features * part // n_parts,
-                    n_features * (part + 1) // n_parts, self.common_of(threadid()),
+                    n_features * (part + 1) // n_parts,
+                    &is_allowed[node, 0] if is_limited else NULL, self.common_of(threadid()),
                 )
             for node in range(n_nodes):
                 best = found[node * n_parts]
@@ -137,7 +139,8 @@ cdef class SplitFinder:
         )
 
     cdef Candidate search_features(
-        self, const Growth* node, int32_t subtracted, int64_t first, int64_t stop, Common common
+        self, const Growth* node, int32_t subtracted, int64_t first, int64_t stop,
+        const uint8_t* is_allowed, Common common,
     ) noexcept nogil:
         cdef Search search = self.start_search(node)
         cdef int64_t feature, start, n_bins
@@ -149,6 +152,8 @@ cdef class SplitFinder:
             bins = &self.histograms[node.slot, start, 0]
             if subtracted >= 0:
                 subtract(bins, &self.histograms[subtracted, start, 0], 2 * n_bins)
+            if is_allowed != NULL and not is_allowed[feature]:
+                continue
             # Most features of a sparse table have too few of a small node's rows to split it.
             if max(bins[2 * self.zero_bins[feature] + 1], bins[2 * n_bins - 1]) > most_in_a_bin:
                 continue

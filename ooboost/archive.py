@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -69,8 +68,6 @@ def reading_archive(
         yield header, arrays
     except FormatError:
         raise
-    except (
-        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
-        *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError),
-    ) as error:
+    # ZIP, JSON and NumPy between them raise nearly every kind of error for bad bytes.
+    except Exception as error:
         raise FormatError(f"{path} is damaged, or is not an ooboost {kind} ({error}).") from None

@@ -47,6 +47,16 @@ def number(least: float = -math.inf, *, exclusive: bool = False) -> Check:
     return Check(f"a number{bounds}", "X", settle)
 
 
+def share(*, may_be_zero: bool = False, may_be_one: bool = True) -> Check:
+    def settle(value: Any) -> float:
+        value = float(value)
+        is_inside = 0 < value < 1 or (value == 0 and may_be_zero) or (value == 1 and may_be_one)
+        return _insist(is_inside, value)
+
+    lowest, highest = "from" if may_be_zero else "above", "up to" if may_be_one else "below"
+    return Check(f"a number {lowest} 0 and {highest} 1", "X", settle)
+
+
 def one_of(*choices: str) -> Check:
     def settle(value: Any) -> str:
         return _insist(str(value).lower() in choices, str(value).lower())
@@ -96,6 +106,7 @@ def _column(value: Any) -> Any:
 ANYTHING = Check("anything", "VALUE", lambda value: value)
 COLUMN = Check("a column's name, or an array with a value for each row", "NAME", _column)
 FLAG = Check("True or False", "", lambda value: bool(_insist(value in (True, False), value)))
+MODEL = Check("a model, or its path", "MODEL", lambda value: value)
 NAMES = Check("names of columns", "NAMES", lambda value: tuple(map(str, _listed(value))))
 PATH = Check("a path", "PATH", lambda value: os.path.expanduser(os.fspath(value)))
 SENTINELS = Check("values, or a dict of values by column", "[COLUMN=]VALUES", _sentinels)

@@ -17,6 +17,7 @@ from ooboost.errors import OOBoostError, ParameterError
 from ooboost.params import (
     INSPECT_GROUPS,
     PREPARE_GROUPS,
+    RESOURCES,
     SCORE_GROUPS,
     TRAIN_GROUPS,
     fields_of,
@@ -105,6 +106,11 @@ def _data(paths: Sequence[str]) -> str | list[str]:
     return paths[0] if len(paths) == 1 else list(paths)
 
 
+_first_rounds = click.option(
+    "--n-rounds", type=int, metavar="N", help="Use only the model's first rounds."
+)
+
+
 def _report(message: str, options: dict[str, Any]) -> None:
     if options["verbose"]:
         click.echo(message, err=True)
@@ -147,6 +153,35 @@ def prepare(data: Sequence[str], out: str, **options: Any) -> None:
 
 
 @main.command(cls=_Command)
+@click.argument("store")
+@click.argument("data", nargs=-1, required=True)
+@_parameters([RESOURCES])
+def append(store: str, data: Sequence[str], **options: Any) -> None:
+    """Add DATA to STORE, without binning the rest again."""
+    with ooboost.open_store(store) as opened:
+        _report(str(opened.append(_data(data), **options)), options)
+
+
+@main.command(cls=_Command)
+@click.argument("store")
+@click.argument("data", nargs=-1)
+@_parameters([RESOURCES])
+def update(store: str, data: Sequence[str], **options: Any) -> None:
+    """Make STORE match its folder or glob, or from now on DATA."""
+    with ooboost.open_store(store) as opened:
+        _report(str(opened.update(_data(data) or None, **options)), options)
+
+
+@main.command(cls=_Command)
+@click.argument("model")
+@click.option("--n-rounds", type=int, required=True, metavar="N", help="The rounds to keep.")
+@click.option("-o", "--out", required=True, metavar="MODEL", help="The model file to write.")
+def truncate(model: str, n_rounds: int, out: str) -> None:
+    """Cut MODEL to its first rounds."""
+    ooboost.load(model).truncate(n_rounds).save(out)
+
+
+@main.command(cls=_Command)
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
 @click.option(
@@ -166,6 +201,7 @@ def prepare(data: Sequence[str], out: str, **options: Any) -> None:
     metavar="response|margin|label|leaf",
     help="What to write for each row.",
 )
+@_first_rounds
 @_parameters(SCORE_GROUPS)
 def predict(
     model: str, data: Sequence[str], out: str, keep: list[str] | None, **options: Any
@@ -182,6 +218,7 @@ def predict(
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_first_rounds
 @_parameters(SCORE_GROUPS, "target", "weight", "metrics")
 def evaluate(model: str, data: Sequence[str], as_json: bool, **options: Any) -> None:
     """Print the metrics of MODEL on DATA."""

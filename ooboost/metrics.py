@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ooboost._ext import measures
 from ooboost.auc import AUC_MEMORY, area_under_curve
-from ooboost.errors import ParameterError
+from ooboost.errors import DataError, ParameterError
 from ooboost.objectives import Block, Loss, Objective, WeightSum
 
 RANKING_METRICS = ("auc", "gini")
@@ -55,7 +55,9 @@ def measure(
                 margins = measures.probabilities(margins, n_threads)
             total.add_losses(loss, margins, labels, weights, n_threads)
             mass.add(len(labels), weights)
-        return float(total.value / mass.value)
+        if abs(mean := total.value / mass.value) > 1e300:
+            raise DataError("The loss has overflowed, as the model's scores are far too large.")
+        return float(mean)
 
     auc = functools.cache(lambda: area_under_curve(blocks))
     formulas: dict[str, Callable[[], float]] = {

@@ -8,15 +8,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from ooboost import checks
-from ooboost.checks import Check, number, one_of, several_of, whole
+from ooboost.checks import Check, number, one_of, several_of, share, whole
 from ooboost.errors import ParameterError, did_you_mean
 
-COLUMNS, READING, BINS, LOSS = "Columns", "Reading", "Bins", "Loss"
-ENSEMBLE, TREES, WATCHING, RESOURCES = "Ensemble", "Trees", "Watching", "Resources"
+COLUMNS, READING, BINS, LOSS, ENSEMBLE = "Columns", "Reading", "Bins", "Loss", "Ensemble"
+TREES, SAMPLING, WATCHING, RESOURCES = "Trees", "Sampling", "Watching", "Resources"
+CONTINUING = "Continuing"
 
-TRAIN_GROUPS = (COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, WATCHING, RESOURCES)
+TRAIN_GROUPS = (
+    *(COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, SAMPLING),
+    *(WATCHING, CONTINUING, RESOURCES),
+)
 PREPARE_GROUPS = (COLUMNS, READING, BINS, RESOURCES)
-INSPECT_GROUPS = (COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, RESOURCES)
+INSPECT_GROUPS = (COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, SAMPLING, RESOURCES)
+# Those that a model keeps.
+KEPT_GROUPS = (BINS, ENSEMBLE, TREES, SAMPLING)
 SCORE_GROUPS = (READING, RESOURCES)
 
 DEFAULT_DEPTH = 6
@@ -26,8 +32,12 @@ DEFAULT_BINS = 255
 # What XGBoost, LightGBM and CatBoost call our parameters.
 _OTHER_SPELLINGS = {
     "categorical": "cat_features categorical_feature",
+    "colsample_bylevel": "rsm",
+    "colsample_bynode": "feature_fraction_bynode max_features",
+    "colsample_bytree": "feature_fraction sub_feature",
     "early_stopping_rounds": "early_stopping early_stopping_round n_iter_no_change",
     "gamma": "min_gain_to_split min_split_gain min_split_loss",
+    "init_model": "xgb_model input_model",
     "learning_rate": "eta shrinkage_rate",
     "max_bins": "border_count max_bin",
     "max_depth": "depth",
@@ -42,6 +52,7 @@ _OTHER_SPELLINGS = {
     "reg_lambda": "l2_leaf_reg lambda lambda_l2",
     "seed": "random_seed random_state",
     "separator": "delimiter sep",
+    "subsample": "bagging_fraction sub_row",
     "target": "label label_column y",
     "valid": "eval_set evals valid_sets",
     "weight": "sample_weight weight_column",
@@ -103,7 +114,7 @@ class Params:
     max_bins: int = _param(BINS, DEFAULT_BINS, whole(2, 65535),
         "The most bins for a numeric column's values. Above 255, a cell takes two bytes.")
     seed: int = _param(BINS, 0, whole(0, 2**63 - 1),
-        "Chooses the sample of rows that places the bins.")
+        "Chooses the rows that place the bins, and the rows and features that trees sample.")
 
     objective: str | None = _param(LOSS, None, one_of("squared_error", "binary", "multiclass"),
         "The loss. Unset, two distinct labels mean binary, more text labels multiclass, and other "
@@ -114,7 +125,7 @@ class Params:
         "The starting margin. Unset, the constant with the least loss.")
 
     n_estimators: int = _param(ENSEMBLE, 100, whole(1),
-        "Boosting rounds. A multiclass round grows one tree a class.")
+        "Boosting rounds, beside those of init_model. A multiclass round grows one tree a class.")
     learning_rate: float = _param(ENSEMBLE, 0.1, number(0, exclusive=True),
         "The factor on each tree's leaf values.")
 
@@ -148,6 +159,15 @@ class Params:
     cat_penalty: float = _param(TREES, 1.0, number(0),
         "How much of a split's gain on many levels is put down to luck, and taken off. 0 is none.")
 
+    subsample: float = _param(SAMPLING, 1.0, share(),
+        "The chance that a row takes part in a round.")
+    colsample_bytree: float = _param(SAMPLING, 1.0, share(),
+        "The share of the features that a tree may use.")
+    colsample_bylevel: float = _param(SAMPLING, 1.0, share(),
+        "The share of the tree's features that each depth may use.")
+    colsample_bynode: float = _param(SAMPLING, 1.0, share(),
+        "The share of the depth's features that each node may use.")
+
     valid: Any = _param(WATCHING, None, checks.ANYTHING,
         "Data to measure after each round. In Python, a dict names several sets.")
     valid_where: str | None = _param(WATCHING, None, checks.TEXT,
@@ -157,6 +177,11 @@ class Params:
     early_stopping_rounds: int | None = _param(WATCHING, None, whole(1),
         "Stop after this many rounds without a better last metric on the last validation set, "
         "and keep the best round.")
+
+    init_model: Any = _param(CONTINUING, None, checks.MODEL,
+        "A model to add rounds to. Its parameters and columns become the defaults.")
+    checkpoint: str | None = _param(CONTINUING, None, checks.PATH,
+        "A folder to keep the bins and the finished rounds in. The same job picks up from there.")
 
     memory: int | None = _param(RESOURCES, None, checks.SIZE,
         "The bound on peak resident memory; 1GB is 1024MB. Unset, half of what is free.")

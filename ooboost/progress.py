@@ -47,9 +47,9 @@ def showing_progress(verbose: bool) -> Iterator[None]:
 class Progress(contextlib.AbstractContextManager["Progress"]):
     """One stage of a job, counted in rows or rounds."""
 
-    def __init__(self, stage: str, unit: str, total: int | None) -> None:
+    def __init__(self, stage: str, unit: str, total: int | None, done: int = 0) -> None:
         self._stage, self._unit, self._total = stage, unit, total
-        self._done = 0
+        self._done = self._done_before = done
         self._note = ""
         self._started = self._last_line = time.monotonic()
         self._bar: Any = None
@@ -59,6 +59,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             self._bar = tqdm(
                 desc=stage,
                 total=total,
+                initial=done,
                 unit=f" {unit}",
                 unit_scale=unit == "rows",
                 leave=False,
@@ -78,7 +79,8 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             self._bar.update(count)
         elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
-            seconds_left = (now - self._started) * ((total or 0) / self._done - 1)
+            pace = (now - self._started) / (self._done - self._done_before)
+            seconds_left = pace * ((total or 0) - self._done)
             self._log(f", about {seconds_left:.0f} s left" if total else "")
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:

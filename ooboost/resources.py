@@ -41,6 +41,8 @@ class Resources:
         self._baseline = 0 if OWNS_PROCESS.get() else resident
         self.memory = params.memory or free_memory() // 2 + resident - self._baseline
         self.n_threads = params.n_threads or usable_cpus()
+        # Promised to a later stage of the job.
+        self.reserved = 0
         self._work_dir = params.work_dir
         if self._work_dir is not None:
             self.scratch_file().close()
@@ -61,7 +63,7 @@ class Resources:
         return self._used_memory() + _HEADROOM + n_bytes + 8 * MIB
 
     def _used_memory(self) -> int:
-        return max(0, self._process.memory_info().rss - self._baseline)
+        return max(0, self._process.memory_info().rss - self._baseline) + self.reserved
 
     @property
     def work_dir(self) -> str:

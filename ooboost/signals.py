@@ -1,4 +1,4 @@
-"""How the command line ends when it is told to."""
+"""How a job ends when it is told to."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -22,6 +23,20 @@ def unwinding_on_signals() -> Iterator[None]:
     finally:
         for each, handler in zip(heeded, previous, strict=True):
             signal.signal(each, handler)
+
+
+@contextlib.contextmanager
+def unwinding_on_termination() -> Iterator[None]:
+    """For the library, which leaves a program's own handling of SIGTERM as it is."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _unwind(number: int, _frame: object) -> None:

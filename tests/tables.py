@@ -17,6 +17,7 @@ REAL_DATA = ROOT.parent / "shared" / "data"
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the public tables are absent")
 
 OBJECTIVES = ("squared_error", "binary", "multiclass")
+SAMPLING = {"subsample": 0.6, **{f"colsample_by{unit}": 0.8 for unit in ("tree", "level", "node")}}
 
 
 def mixed_table(n_rows, objective="binary", seed=0):

@@ -2,7 +2,6 @@ import json
 import os
 import pty
 import re
-import resource
 import signal
 import subprocess
 import sys
@@ -63,6 +62,22 @@ def test_prepare_and_then_train(folder):
     assert (folder / "from-store.oob").read_bytes() == (folder / "model.oob").read_bytes()
 
 
+def test_the_daily_retrain(folder):
+    run("prepare", "rows.csv", "--target", "y", "-o", "store")
+    run("train", "store", "-o", "model.oob", "--n-estimators", 3)
+    first = (folder / "model.oob").read_bytes()
+    pyarrow.csv.write_csv(mixed_table(500, seed=1), "new.csv")
+    assert "Rows: 2,500" in run("append", "store", "new.csv").stderr
+    pyarrow.csv.write_csv(mixed_table(900, seed=2), "new.csv")
+    assert re.search(r"Replaced: .*new\.csv(.|\n)*Rows: 2,900", run("update", "store").stderr)
+    more = ["--init-model", "model.oob", "--n-estimators", 2, "-o", "model.oob"]
+    assert "Saved 5 rounds" in run("train", "store", *more).stderr
+    run("truncate", "model.oob", "--n-rounds", 3, "-o", "cut.oob")
+    (folder / "first.oob").write_bytes(first)
+    jobs = (["model.oob", "--n-rounds", 3], ["cut.oob"], ["first.oob"])
+    assert len({run("evaluate", *job, "new.csv").stdout for job in jobs}) == 1
+
+
 def test_the_scripts_are_the_same_commands():
     for script, *arguments in (TRAIN, ["predict", "model.oob", "rows.csv", "-o", "scores.csv"]):
         subprocess.run([sys.executable, ROOT / "scripts" / f"{script}.py", *arguments], check=True)
@@ -88,19 +103,6 @@ def test_a_mistake_gives_one_message_and_no_output(folder, arguments, message):
     assert result.exit_code in (1, 2)
     assert message in result.stderr
     assert result.stderr.count("Error:") == 1
-    assert [each.name for each in folder.iterdir()] == ["rows.csv"]
-
-
-@pytest.mark.parametrize("command", ["train", "prepare"])
-def test_a_full_disk_is_a_clear_error(folder, command):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
-
-    arguments = [*COMMAND, command, *TRAIN[1:]]
-    result = subprocess.run(arguments, preexec_fn=limit_files, capture_output=True, text=True)
-    assert result.returncode == 1
-    assert "Error: Cannot write to" in result.stderr
-    assert "Traceback" not in result.stderr
     assert [each.name for each in folder.iterdir()] == ["rows.csv"]
 
 

@@ -20,7 +20,7 @@ LAYERS = [
     {"store"},
     {"readers"},
     {"auc", "checks", "errors", "files", "metrics", "objectives", "params", "progress"}
-    | {"archive", "resources", "schema", "signals", "_ext"},
+    | {"archive", "draws", "resources", "schema", "signals", "_ext"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

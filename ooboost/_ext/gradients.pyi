@@ -12,5 +12,6 @@ def compute_gradients(
     labels: _Array,
     weights: _Array | None,
     gradients: _Array,
+    sample: Any,
     n_threads: int,
 ) -> _Array: ...

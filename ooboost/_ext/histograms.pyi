@@ -18,10 +18,9 @@ class HistogramBuilder:
         gradients: _Array,
         n_outputs: int,
     ) -> None: ...
+    def start_tree(self, output: int, fixed: Any, is_sampled: bool) -> None: ...
     def begin(
         self,
-        output: int,
-        fixed: Any,
         routes: _Array,
         nodes: _Array,
         histograms: _Array,

@@ -4,15 +4,18 @@ from numpy.typing import NDArray
 
 _Array = NDArray[Any]
 
-def add_leaf_values(
-    pages: _Array,
-    spans: _Array,
-    routes: _Array,
-    leaves: _Array,
-    values: _Array,
-    order: _Array,
-    margins: _Array,
-    output: int,
-    n_outputs: int,
-    scratch: _Array,
-) -> None: ...
+class LeafFinder:
+    def __init__(
+        self, routes: _Array, values: _Array, margins: _Array, n_outputs: int, scratch: _Array
+    ) -> None: ...
+    def add_trees(self, pages: _Array, roots: _Array, outputs: _Array) -> None: ...
+    def finish_tree(
+        self,
+        pages: _Array,
+        spans: _Array,
+        order: _Array,
+        n_applied: int,
+        settled: _Array,
+        is_sampled: bool,
+        output: int,
+    ) -> None: ...

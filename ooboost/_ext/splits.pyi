@@ -9,5 +9,11 @@ class SplitFinder:
     def start_tree(self, fixed: Any, noise: float) -> None: ...
     def leaf_values(self, growth: _Array) -> _Array: ...
     def search(
-        self, chosen: _Array, subtracted: _Array, nodes: _Array, growth: _Array, level_sets: _Array
+        self,
+        chosen: _Array,
+        subtracted: _Array,
+        nodes: _Array,
+        growth: _Array,
+        level_sets: _Array,
+        is_allowed: _Array | None,
     ) -> None: ...

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
 
+from ooboost.boosting.checkpoint import Checkpoint, digest
 from ooboost.boosting.plan import open_shards, tree_memory
+from ooboost.boosting.starts import Start
 from ooboost.boosting.watching import Watcher
+from ooboost.draws import Purpose, draw_key
+from ooboost.errors import ResourceError
 from ooboost.growing.fixed_point import choose_fixed_point
 from ooboost.growing.grower import Grower, TreeTooLargeError
-from ooboost.growing.shard import Shard, Splits, count_bins
-from ooboost.model.ensemble import Ensemble
+from ooboost.growing.shard import Sample, sum_bins
+from ooboost.model.ensemble import Ensemble, cut_history
 from ooboost.model.profile import MOST_PROFILED_FEATURES, make_profile
 from ooboost.model.tree import Forest, Tree
 from ooboost.objectives import Objective
-from ooboost.params import BINS, ENSEMBLE, TREES, Params
+from ooboost.params import KEPT_GROUPS, Params
 from ooboost.progress import Progress, logger
 from ooboost.resources import Resources, format_size
-from ooboost.store.store import Store
+from ooboost.store.store import CODES, Store
 
 
 class Booster:
@@ -30,87 +35,144 @@ class Booster:
         objective: Objective,
         params: Params,
         resources: Resources,
+        start: Start | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
-        self._schema, self._objective, self._resources = store.schema, objective, resources
-        self._params = dataclasses.replace(
-            params, **{k: store.settings[k] for k in params.of_groups(BINS)}
-        )
-        n_threads = resources.n_threads
-        plan, shards = open_shards([store, *valid.values()], objective, params, resources)
-        self._plan = plan
+        self._schema, self._objective, self._params = store.schema, objective, params
+        self._resources, self._checkpoint = resources, checkpoint
+        self._plan, shards = open_shards([store, *valid.values()], objective, params, resources)
         self.shard, self._valid = shards[0], dict(zip(valid, shards[1:], strict=True))
-        self._grower = Grower(self.shard, store.bins, params, plan.room, n_threads)
-        self._profile = None
-        if len(store.schema.features) <= MOST_PROFILED_FEATURES:
-            counts = count_bins(self.shard, self._grower.histograms)
-            self._profile = make_profile(store.bins, counts)
+        self._grower = Grower(self.shard, store.bins, params, self._plan.room, resources.n_threads)
+        self._survey_rows(store)
         watched = self._valid or ({"train": self.shard} if params.metrics else {})
-        self._watcher = Watcher(watched, objective, params, n_threads)
-
-        if params.intercept is None:
-            self._intercept = objective.best_intercept(self.shard.blocks())
+        self._watcher = Watcher(watched, objective, params, resources.n_threads)
+        # The rounds from before this run, and its own.
+        self._earlier: Forest | None = None
+        self._rounds: list[list[Tree]] = []
+        if start is not None:
+            self._intercept, self._earlier = start.ensemble.intercept, start.ensemble.forest
+            for margins, shard in zip(start.margins, shards, strict=True):
+                margins.fill(shard)
+            self._watcher.carry_on(start.ensemble.history, self._earlier.n_rounds)
         else:
-            self._intercept = np.full(objective.n_outputs, params.intercept)
-        for shard in shards:
-            shard.set_margins(self._intercept)
+            if params.intercept is None:
+                self._intercept = objective.best_intercept(self.shard.blocks())
+            else:
+                self._intercept = np.full(objective.n_outputs, params.intercept)
+            for shard in shards:
+                shard.set_margins(self._intercept)
+        self._last_round = self._watcher.n_rounds + params.n_estimators
+        if checkpoint is not None and checkpoint.saved is not None:
+            self._resume(checkpoint.saved)
+
+    def _survey_rows(self, store: Store) -> None:
+        self._profile, checkpoint = None, self._checkpoint
+        is_profiled = len(store.schema.features) <= MOST_PROFILED_FEATURES
+        if not is_profiled and checkpoint is None:
+            return
+        sums = sum_bins(self.shard, self._grower.histograms, are_signed=checkpoint is not None)
+        if (np.add.reduceat(sums[1], store.bins.starts[:-1]) != store.n_rows).any():
+            raise store.damaged(CODES)
+        if is_profiled:
+            self._profile = make_profile(store.bins, sums[1])
+        if checkpoint is not None:
+            outline = [store.schema.to_json(), list(self._valid), store.bins.cuts, sums]
+            checkpoint.check_rows(digest(itertools.chain(outline, store.numbers_in_order())))
+
+    def _resume(self, saved: Ensemble) -> None:
+        assert self._checkpoint is not None
+        first, last = self._watcher.n_rounds, min(saved.forest.n_rounds, self._last_round)
+        if saved.schema.to_json() != self._schema.to_json() or last <= first:
+            raise self._checkpoint.other_data("training")
+        self._earlier = saved.forest.rounds(0, last)
+        for shard in (self.shard, *self._valid.values()):
+            shard.add_trees(saved.forest.rounds(first, last))
+        if not self._watcher.resume(saved.history, last):
+            raise self._checkpoint.other_data("validation")
+        logger.info("Picking up from round %d of %s", last, self._checkpoint.folder)
 
     def run(self) -> Ensemble:
-        rounds: list[list[Tree]] = []
-        stopped_by, model_bytes, watcher = "n_estimators", 0, self._watcher
-        with Progress("Boosting", "rounds", self._params.n_estimators) as progress:
-            while len(rounds) < self._params.n_estimators:
-                if model_bytes > self._plan.model_bytes:
-                    stopped_by = "memory"
-                    break
-                try:
-                    rounds.append(self._boost_round())
-                except TreeTooLargeError:
-                    if not rounds:
-                        raise
-                    stopped_by = "memory"
-                    break
-                model_bytes += sum(map(tree_memory, rounds[-1]))
-                watcher.end_round()
-                progress.advance(1, note=watcher.describe(len(rounds)))
-                if watcher.has_run_out_of_patience:
-                    stopped_by = "early_stopping"
-                    break
+        watcher = self._watcher
+        try:
+            stopped_by = self._boost()
+        except BaseException:
+            # The cause of the stop matters more than a failure to save.
+            with contextlib.suppress(ResourceError):
+                self._save()
+            raise
+        self._save()
         if stopped_by == "memory":
             logger.warning(
                 "Training stopped after %d rounds: the model has outgrown the budget of %s.",
-                *(len(rounds), format_size(self._resources.memory)),
+                *(watcher.n_rounds, format_size(self._resources.memory)),
             )
         if self._params.early_stopping_rounds is not None:
             logger.info(
                 "Kept round %d: %s", watcher.best_round, watcher.describe(watcher.best_round)
             )
-        kept_params = self._params.of_groups(BINS, ENSEMBLE, TREES)
-        kept_params["metrics"] = list(self._params.metrics)
-        forest = Forest.join(rounds[: watcher.best_round])
-        if len(forest.nodes) == len(forest):
+        ensemble = self._ensemble(watcher.best_round, stopped_by)
+        if len(ensemble.forest.nodes) == len(ensemble.forest):
+            cover = ensemble.forest.statistics["cover"][0]
             logger.warning(
                 "No tree found a split, so the model is a constant. The rows' hessians add up to "
                 "%.3g, and each child needs min_child_weight=%g of that, and a gain of gamma=%g.",
-                *(forest.statistics["cover"][0], self._params.min_child_weight, self._params.gamma),
+                *(cover, self._params.min_child_weight, self._params.gamma),
             )
-        return Ensemble(
-            *(self._schema, self._objective, self._intercept, forest),
-            *(kept_params, watcher.history, stopped_by, self._profile),
-        )
+        return ensemble
 
-    def _boost_round(self) -> list[Tree]:
-        trees = [
-            self._grower.grow(output, choose_fixed_point(spreads, self.shard.n_rows))
-            for output, spreads in enumerate(self.shard.compute_gradients())
-        ]
+    def _boost(self) -> str:
+        """Says what stopped it."""
+        watcher, model_bytes = self._watcher, 0
+        with Progress("Boosting", "rounds", self._last_round, watcher.n_rounds) as progress:
+            while not watcher.has_run_out_of_patience:
+                if watcher.n_rounds == self._last_round:
+                    return "n_estimators"
+                if model_bytes > self._plan.model_bytes:
+                    return "memory"
+                try:
+                    self._rounds.append(self._boost_round(watcher.n_rounds))
+                except TreeTooLargeError:
+                    if not self._rounds:
+                        raise
+                    return "memory"
+                model_bytes += sum(map(tree_memory, self._rounds[-1]))
+                watcher.end_round()
+                progress.advance(1, note=watcher.describe(watcher.n_rounds))
+                if self._checkpoint is not None and self._checkpoint.is_due:
+                    self._save()
+        return "early_stopping"
+
+    def _boost_round(self, index: int) -> list[Tree]:
+        params, trees = self._params, []
+        sample = Sample(draw_key(params.seed, Purpose.ROWS, index), params.subsample)
+        for output, spreads in enumerate(self.shard.compute_gradients(sample)):
+            fixed = choose_fixed_point(spreads, self.shard.n_rows)
+            key = draw_key(params.seed, Purpose.FEATURES, index, output)
+            trees.append(self._grower.grow(output, fixed, key, params.learning_rate))
         for shard in self._valid.values():
-            for tree in trees:
-                add_tree(shard, tree)
+            shard.add_trees(Forest.join([trees]))
         return trees
 
+    def _save(self) -> None:
+        """A round counts once it has been measured, whenever an interruption comes."""
+        n_rounds = self._watcher.n_rounds
+        if self._checkpoint is not None and n_rounds > self._n_earlier:
+            self._checkpoint.save(lambda: self._ensemble(n_rounds, "interruption"))
 
-def add_tree(shard: Shard, tree: Tree) -> None:
-    """Adds a finished tree to a shard's margins. Its thresholds must be cuts of the bins."""
-    ids, is_split = np.arange(len(tree.nodes), dtype=np.int32), tree.nodes["left"] != 0
-    splits = Splits(tree.nodes, tree.level_sets, ids[is_split])
-    shard.add_values(splits, ids[~is_split], tree.weight * tree.values[:, 0], tree.output)
+    @property
+    def _n_earlier(self) -> int:
+        return 0 if self._earlier is None else self._earlier.n_rounds
+
+    def _ensemble(self, n_rounds: int, stopped_by: str) -> Ensemble:
+        forest = self._earlier
+        if n_rounds > self._n_earlier:
+            own = Forest.join(self._rounds[: n_rounds - self._n_earlier], self._n_earlier)
+            forest = own if forest is None else forest.followed_by(own)
+        assert forest is not None
+        kept = self._params.of_groups(*KEPT_GROUPS)
+        kept |= {"n_estimators": self._last_round, "metrics": list(self._params.metrics)}
+        history = cut_history(self._watcher.history, self._watcher.n_rounds)
+        return Ensemble(
+            *(self._schema, self._objective, self._intercept, forest.rounds(0, n_rounds)),
+            *(kept, history, stopped_by, self._profile),
+        )

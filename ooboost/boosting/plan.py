@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ooboost._ext.histograms import SCRATCH_BYTES
-from ooboost.growing.cpu import CpuShard
+from ooboost.growing.cpu import REPLAY_BYTES, CpuShard
 from ooboost.growing.grower import Room
 from ooboost.growing.shard import Shard
 from ooboost.metrics import metric_memory
@@ -22,7 +22,7 @@ from ooboost.store.row_state import Footprint, RowState
 from ooboost.store.store import Store
 
 # Trees are held once as they grow, and again when they are joined and then scored.
-_TREE_COPIES = 3
+MODEL_COPIES = 3
 _TREE_OVERHEAD = 1024
 _NODE_BYTES = 64
 # A node of a growing tree, in arrays that have room to grow, and its share of a page's spans.
@@ -46,7 +46,7 @@ class Plan:
 
 
 def tree_memory(tree: Tree) -> int:
-    return _TREE_COPIES * tree.n_bytes + _TREE_OVERHEAD
+    return MODEL_COPIES * tree.n_bytes + _TREE_OVERHEAD
 
 
 def estimate_least_memory(sparsity: Sparsity, params: Params, n_threads: int) -> int:
@@ -60,7 +60,8 @@ def estimate_least_memory(sparsity: Sparsity, params: Params, n_threads: int) ->
 
 
 def _fixed_bytes(params: Params, n_threads: int, n_shards: int) -> int:
-    return _WORKING_BYTES + n_shards * n_threads * SCRATCH_BYTES + metric_memory(params.metrics)
+    scratch = n_shards * n_threads * SCRATCH_BYTES
+    return _WORKING_BYTES + 2 * REPLAY_BYTES + scratch + metric_memory(params.metrics)
 
 
 class Demands:
@@ -77,10 +78,10 @@ class Demands:
         self.least_nodes = min(wanted_nodes, _LEAST_NODES)
         self.more_nodes = wanted_nodes - self.least_nodes
         set_bytes = 2 * bins.max_level_bytes
-        spans = _SPAN_BYTES * sum(each.n_pages for each in footprints)
+        spans = _SPAN_BYTES * (training.n_pages + n_threads)
         route = max(BYTE_CODES, int(bins.counts.max()))
         self.node = _GROWING_NODE_BYTES + 4 * set_bytes + route // 2 + spans
-        tree = _TREE_COPIES * n_leaves * (2 * _NODE_BYTES + set_bytes) + _TREE_OVERHEAD
+        tree = MODEL_COPIES * n_leaves * (2 * _NODE_BYTES + set_bytes) + _TREE_OVERHEAD
         self.model = params.n_estimators * training.n_outputs * tree
 
         slot, build = 16 * len(bins.values), 16 * training.n_cells * n_threads

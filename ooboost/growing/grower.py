@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooboost._ext.features import FeatureChooser
 from ooboost._ext.frontier import Frontier
 from ooboost._ext.splits import SplitFinder
 from ooboost.errors import ResourceError
 from ooboost.growing.fixed_point import FixedPoint
-from ooboost.growing.shard import Ids, Shard, Splits
+from ooboost.growing.shard import Ending, Ids, Shard, Splits
 from ooboost.model.tree import NODE, STATISTICS, Tree
 from ooboost.params import Params
 from ooboost.store.bins import Bins
@@ -45,8 +46,7 @@ class Grower:
     def __init__(
         self, shard: Shard, bins: Bins, params: Params, room: Room, n_threads: int
     ) -> None:
-        self._shard, self._learning_rate = shard, params.learning_rate
-        self._most_nodes = room.n_nodes
+        self._shard, self._most_nodes = shard, room.n_nodes
         best_first = params.grow_policy == "leafwise"
         max_splits = (params.leaf_limit or _UNLIMITED) - 1
         limits = (params.depth_limit or _UNLIMITED, max_splits, room.n_slots, room.n_builds)
@@ -55,17 +55,22 @@ class Grower:
         self._first_bins = slice(bins.counts[0])
         self._weakest_gains: dict[int, float] = {}
         self._finder = SplitFinder(bins, self.histograms, params, n_threads)
+        shares = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
+        self._chooser = FeatureChooser(len(bins.counts), params) if min(shares) < 1 else None
 
-    def grow(self, output: int, fixed: FixedPoint) -> Tree:
+    def grow(self, output: int, fixed: FixedPoint, key: int, learning_rate: float) -> Tree:
         """Grows a tree on the shard's gradients, and adds it to the shard's margins."""
         frontier, shard = self._frontier, self._shard
-        frontier.restart(_LIKELY_SHARE * self._weakest_gains.get(output, 0.0), shard.n_rows)
+        frontier.restart(_LIKELY_SHARE * self._weakest_gains.get(output, 0.0))
+        if self._chooser is not None:
+            self._chooser.start_tree(key)
         shard.start_tree(output, fixed)
         shard.sum_nodes(self._splits(_NONE), _ROOT, self.histograms, _ROOT)
+        frontier.set_rows(_ROOT, shard.count_rows(_ROOT))
         gradient, hessian = self.histograms[0, self._first_bins].sum(axis=0).tolist()
         frontier.growth["total"][0] = (gradient, hessian)
         squares = shard.sum_squares() / fixed.square_scale**2
-        self._finder.start_tree(fixed, squares * fixed.hessian_scale / hessian)
+        self._finder.start_tree(fixed, squares * fixed.hessian_scale / max(1, hessian))
         self._search(_ROOT, _ROOT - 1)
         # Hessians mislead: where positives are rare, a few risky rows outweigh many safe ones.
         probes = not fixed.counts_rows and shard.n_rows >= _LEAST_ROWS_TO_PROBE
@@ -76,7 +81,7 @@ class Grower:
             shard.sum_nodes(splits, built, self.histograms, slots)
             frontier.set_rows(children, shard.count_rows(children))
             self._search(children, subtracted)
-        return self._finish(output, fixed)
+        return self._finish(output, fixed, learning_rate)
 
     def _splits(self, chosen: Ids) -> Splits:
         frontier = self._frontier
@@ -90,15 +95,18 @@ class Grower:
 
     def _search(self, nodes: Ids, subtracted: Ids) -> None:
         frontier = self._frontier
-        self._finder.search(nodes, subtracted, frontier.nodes, frontier.growth, frontier.level_sets)
+        allowed = self._chooser.choose(nodes, frontier.growth) if self._chooser else None
+        self._finder.search(
+            nodes, subtracted, frontier.nodes, frontier.growth, frontier.level_sets, allowed
+        )
         frontier.free_spent(nodes)
 
-    def _finish(self, output: int, fixed: FixedPoint) -> Tree:
+    def _finish(self, output: int, fixed: FixedPoint, learning_rate: float) -> Tree:
         frontier = self._frontier
         self._weakest_gains[output] = frontier.weakest_gain()
-        values = self._finder.leaf_values(frontier.growth[: frontier.size]) * self._learning_rate
-        pending, uncounted, leaves = frontier.ends()
-        self._shard.add_values(self._splits(pending), leaves, values, output)
-        frontier.set_rows(uncounted, self._shard.count_rows(uncounted))
+        values = self._finder.leaf_values(frontier.growth[: frontier.size])[:, None] * learning_rate
+        picked, n_applied, settled = frontier.ends()
+        self._shard.finish_tree(Ending(self._splits(picked), n_applied, settled), values, output)
         nodes, level_sets, statistics, ids = frontier.compact(STATISTICS, fixed.hessian_scale)
-        return Tree(nodes, level_sets, values[ids, None], statistics, output)
+        statistics["n_rows"] = self._shard.count_rows(ids)
+        return Tree(nodes, level_sets, values[ids], statistics, output)

@@ -68,7 +68,7 @@ def stability_index(first: Counts, second: Counts) -> float:
     """The population stability index, less what two samples of one population would show."""
     counts = np.stack([first, second])
     sizes = counts.sum(axis=1)
-    is_small = counts.sum(axis=0) * sizes.min() < _LEAST_ROWS * sizes.sum()
+    is_small = counts.sum(axis=0) * float(sizes.min()) < _LEAST_ROWS * sizes.sum()
     # A bin with few of the larger set's rows is not small if the other set fills it.
     is_small &= counts[sizes.argmin()] < _LEAST_ROWS
     counts = np.column_stack([counts[:, ~is_small], counts[:, is_small].sum(axis=1)])

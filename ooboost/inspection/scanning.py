@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ooboost._ext.counting import BinCounter
 from ooboost.boosting.plan import estimate_least_memory, open_shards
 from ooboost.errors import DataError
-from ooboost.growing.shard import count_bins
+from ooboost.growing.shard import sum_bins
 from ooboost.objectives import Loss, Objective
 from ooboost.params import Params
 from ooboost.progress import Progress
@@ -104,7 +104,7 @@ def count_table(
 def count_store(store: Store, resources: Resources) -> Counts:
     objective = Objective(Loss.squared_error, store.schema.target)
     _, (shard,) = open_shards([store], objective, Params(max_depth=1), resources)
-    return count_bins(shard, np.empty((1, len(store.bins.values), 2), np.int64))
+    return sum_bins(shard, np.empty((1, len(store.bins.values), 2), np.int64))[1]
 
 
 def _batches(table: Table, request: Request, stage: str) -> Iterator[Batch]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +17,16 @@ from ooboost.files import PathLike, check_output
 from ooboost.model.profile import Profile
 from ooboost.model.tree import NODE, STATISTICS, TREE, Forest
 from ooboost.objectives import Floats, Loss, Objective
+from ooboost.params import KEPT_GROUPS, WATCHING, settle
 from ooboost.schema import Schema
+from ooboost.store.bins import read_bins
 
 VERSION = 2
 
 _PROFILE_ARRAYS = [f"profile_{name}" for name in Profile._fields]
 
-# By data set, then by metric, one value a round.
-History = dict[str, dict[str, list[float]]]
+# By data set, then by metric, one value a round, or None for a round that was not measured.
+History = dict[str, dict[str, list[Any]]]
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,26 @@ class Ensemble:
     # The parameters that shape a model. Resources do not, so they are not kept.
     params: Mapping[str, Any]
     history: History
-    # "n_estimators", "early_stopping" or "memory".
+    # "n_estimators", "early_stopping", "memory", or in a checkpoint "interruption".
     stopped_by: str
     profile: Profile | None
+
+    def first_rounds(self, n_rounds: int) -> Ensemble:
+        """What training would have given with that many rounds."""
+        return dataclasses.replace(
+            self,
+            forest=self.forest.rounds(0, n_rounds),
+            params={**self.params, "n_estimators": n_rounds},
+            history=cut_history(self.history, n_rounds),
+            stopped_by="n_estimators",
+        )
+
+
+def cut_history(history: History, n_rounds: int) -> History:
+    return {
+        name: {metric: values[:n_rounds] for metric, values in by_metric.items()}
+        for name, by_metric in history.items()
+    }
 
 
 def check_model_output(path: PathLike) -> Path:
@@ -78,6 +98,7 @@ def read_ensemble(path: Path) -> Ensemble:
             Profile(*map(arrays.pop, _PROFILE_ARRAYS)) if _PROFILE_ARRAYS[0] in arrays else None,
         )
         _check_columns(ensemble)
+        _check_records(ensemble)
         _check_forest(ensemble.forest, len(schema.features), ensemble.objective.n_outputs)
         return ensemble
 
@@ -92,10 +113,27 @@ def _check_columns(ensemble: Ensemble) -> None:
     )
     intercept = ensemble.intercept
     insist(intercept.dtype == float and intercept.shape == (objective.n_outputs,), "intercept")
+    insist(np.isfinite(intercept).all(), "intercept")
+
+
+def _check_records(ensemble: Ensemble) -> None:
+    settle(ensemble.params, (*KEPT_GROUPS, WATCHING), "train")
+    insist(not ensemble.params.keys() & {"valid", "valid_where"}, "parameters")
+    insist(isinstance(ensemble.params["metrics"], list), "parameters")
+    insist(isinstance(ensemble.stopped_by, str), "ending")
+    for by_metric in ensemble.history.values():
+        for values in by_metric.values():
+            insist(isinstance(values, list), "history")
+            insist(all(each is None or math.isfinite(each) for each in values), "history")
+    if (profile := ensemble.profile) is not None:
+        bins, counts = read_bins(ensemble.schema.features, *profile[:2]), profile.counts
+        insist(counts.dtype == np.int64 and counts.shape == bins.values.shape, "profile")
+        insist(counts.min() >= 0 and counts.max() < 1 << 46, "profile")
+        insist(np.add.reduceat(counts, bins.starts[:-1]).all(), "profile")
 
 
 def _check_forest(forest: Forest, n_features: int, n_outputs: int) -> None:
-    """The scoring kernel follows these indices without looking."""
+    """Kernels follow these indices without looking."""
     nodes, values = forest.nodes, forest.values
     for array, dtype in (
         (forest.trees, TREE),
@@ -114,6 +152,12 @@ def _check_forest(forest: Forest, n_features: int, n_outputs: int) -> None:
     own_index = np.arange(len(nodes)) - np.repeat(starts, sizes)
     left = nodes["left"]
     insist(((left == 0) | (left > own_index) & (left < np.repeat(sizes, sizes) - 1)).all(), "child")
+    lefts = (np.arange(len(nodes)) - own_index + left)[left != 0]
+    n_parents = np.bincount(np.r_[starts, lefts, lefts + 1], minlength=len(nodes))
+    insist((n_parents == 1).all(), "child")
+    rounds = forest.trees["round"]
+    insist(rounds[0] == 0 and np.isin(np.diff(rounds), (0, 1)).all(), "round numbers")
+    insist(values.shape[1] > 0 and np.isfinite(forest.contributions).all(), "values")
     insist(((nodes["feature"] >= 0) & (nodes["feature"] < n_features)).all(), "feature index")
     insist(np.isin(nodes["missing_left"], (0, 1)).all(), "missing direction")
     set_bytes, set_starts = 2 * nodes["level_bytes"].astype(np.int64), nodes["levels_start"]

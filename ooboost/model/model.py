@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ooboost.checks import whole
 from ooboost.errors import ParameterError
 from ooboost.files import PathLike, check_output, replacing
 from ooboost.metrics import choose_metrics, measure, metric_memory
@@ -34,7 +35,8 @@ from ooboost.store.spool import Spool
 class Model:
     """Scores raw files and tables by column name.
 
-    `predict`, `predict_to` and `evaluate` also take the Reading and Resources parameters.
+    `predict`, `predict_to` and `evaluate` also take the Reading and Resources parameters, and
+    `n_rounds`, to use only the first rounds.
     """
 
     def __init__(self, ensemble: Ensemble) -> None:
@@ -60,7 +62,10 @@ class Model:
 
     @property
     def history(self) -> History:
-        """By data set and metric, the value after each round, those past the best included."""
+        """By data set and metric, the value after each round, those past the best included.
+
+        It is None for an earlier round that was not measured in that way.
+        """
         return self.ensemble.history
 
     @property
@@ -75,8 +80,19 @@ class Model:
     def save(self, path: PathLike) -> None:
         write_ensemble(self.ensemble, path)
 
+    def truncate(self, n_rounds: int) -> Model:
+        """A new model of the first rounds."""
+        try:
+            return Model(self.ensemble.first_rounds(whole(1, self.n_rounds).settle(n_rounds)))
+        except (ValueError, TypeError, OverflowError):
+            raise ParameterError(
+                f"n_rounds must be from 1 to the model's {self.n_rounds}, not {n_rounds!r}."
+            ) from None
+
     def predict(self, data: Any, output: str = "response", **options: Any) -> NDArray[Any]:
         """One result a row, or one row of results where there is one a class or a tree."""
+        if (n_rounds := options.pop("n_rounds", None)) is not None:
+            return self.truncate(n_rounds).predict(data, output, **options)
         params = settle(options, SCORE_GROUPS, "predict")
         resources = Resources(params)
         n_columns = len(self._scorer.column_names(output))
@@ -102,6 +118,8 @@ class Model:
         **options: Any,
     ) -> int:
         """Streams the `keep` columns and the results to Parquet or CSV. Returns the row count."""
+        if (n_rounds := options.pop("n_rounds", None)) is not None:
+            return self.truncate(n_rounds).predict_to(data, path, keep, output, **options)
         params = settle(options, SCORE_GROUPS, "predict_to")
         resources = Resources(params)
         names, format = self._scorer.column_names(output), output_format(path)
@@ -114,7 +132,7 @@ class Model:
         with (
             showing_progress(params.verbose),
             replacing(target) as draft,
-            open_writer(draft, format) as writer,
+            open_writer(draft, format, str(path)) as writer,
         ):
             for kept, scores in self._stream(source, output, keep, WRITER_MEMORY, resources):
                 arrays = [*(kept.columns if kept else ()), *self._as_arrow(scores, output)]
@@ -136,8 +154,10 @@ class Model:
         **options: Any,
     ) -> dict[str, float]:
         """Metrics by name. `target` and `weight`, as names or arrays, default to training's."""
-        params = settle(options, SCORE_GROUPS, "evaluate")
         asked = {"metrics": metrics, "target": target, "weight": weight}
+        if (n_rounds := options.pop("n_rounds", None)) is not None:
+            return self.truncate(n_rounds).evaluate(data, **asked, **options)
+        params = settle(options, SCORE_GROUPS, "evaluate")
         roles = settle(asked, (COLUMNS, WATCHING), "evaluate")
         resources = Resources(params)
         schema, objective = self.ensemble.schema, self.ensemble.objective

@@ -33,6 +33,7 @@ class Scorer:
         # A model without splits still reads one column, to count the rows.
         used = np.unique(nodes["feature"][is_split]) if is_split.any() else np.array([0])
         nodes["feature"] = np.searchsorted(used, nodes["feature"]) * is_split
+        self.used = used
         self.features = [ensemble.schema.features[index] for index in used]
         self._kernel = scoring.Scorer(
             nodes,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,10 @@ def pack_level_starts(nodes: NDArray[Any]) -> None:
     nodes["levels_start"] = (set_bytes.cumsum() - set_bytes) * (set_bytes > 0)
 
 
+def _shift_sets(nodes: NDArray[Any], n_bytes: int) -> None:
+    nodes["levels_start"] += n_bytes * (nodes["level_bytes"] > 0)
+
+
 @dataclass(frozen=True)
 class Tree:
     """The root is node 0, and children come after their parent."""
@@ -62,14 +67,14 @@ class Forest:
     statistics: NDArray[Any]
 
     @classmethod
-    def join(cls, rounds: Sequence[Sequence[Tree]]) -> Forest:
+    def join(cls, rounds: Sequence[Sequence[Tree]], first_round: int = 0) -> Forest:
         trees = [tree for each in rounds for tree in each]
         sizes = [len(tree.nodes) for tree in trees]
         table = np.zeros(len(trees), TREE)
         table["start"] = np.cumsum(sizes) - sizes
         table["weight"] = [tree.weight for tree in trees]
         table["output"] = [tree.output for tree in trees]
-        table["round"] = [index for index, each in enumerate(rounds) for _ in each]
+        table["round"] = [index for index, each in enumerate(rounds, first_round) for _ in each]
         nodes = np.concatenate([tree.nodes for tree in trees], dtype=NODE)
         pack_level_starts(nodes)
         return cls(
@@ -79,6 +84,45 @@ class Forest:
             np.concatenate([tree.values for tree in trees]),
             np.concatenate([tree.statistics for tree in trees], dtype=STATISTICS),
         )
+
+    def followed_by(self, later: Forest) -> Forest:
+        parts = zip(vars(self).values(), vars(later).values(), strict=True)
+        both = Forest(*(np.concatenate(pair, dtype=pair[0].dtype) for pair in parts))
+        both.trees["start"][len(self) :] += len(self.nodes)
+        _shift_sets(both.nodes[len(self.nodes) :], len(self.level_sets))
+        return both
+
+    def part(self, start: int, stop: int) -> Forest:
+        """The trees from `start` up to `stop`, which keep their round numbers."""
+        if stop - start == len(self):
+            return self
+        trees = self.trees[start:stop].copy()
+        own = slice(trees["start"][0], self.trees["start"][stop] if stop < len(self) else None)
+        trees["start"] -= own.start
+        nodes = self.nodes[own].copy()
+        with_sets = nodes[nodes["level_bytes"] > 0]
+        ends = with_sets["levels_start"] + 2 * with_sets["level_bytes"]
+        first = with_sets["levels_start"].min(initial=len(self.level_sets))
+        _shift_sets(nodes, -first)
+        sets = self.level_sets[first : ends.max(initial=0)]
+        return Forest(trees, nodes, sets, self.values[own], self.statistics[own])
+
+    def rounds(self, start: int, stop: int) -> Forest:
+        return self.part(*np.searchsorted(self.trees["round"], [start, stop]).tolist())
+
+    def groups(self, n_nodes: int) -> Iterator[Forest]:
+        """Runs of whole trees, with about that many nodes each."""
+        firsts = np.flatnonzero(np.diff(self.trees["start"] // max(1, n_nodes), prepend=-1))
+        return itertools.starmap(self.part, itertools.pairwise([*firsts.tolist(), len(self)]))
+
+    @property
+    def contributions(self) -> Floats:
+        """What each node adds to a margin, as a leaf."""
+        return np.repeat(self.trees["weight"], self.sizes)[:, None] * self.values
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(array.nbytes for array in vars(self).values())
 
     @property
     def sizes(self) -> NDArray[np.int64]:

@@ -22,7 +22,8 @@ _WILDCARD = re.compile(r"[*?\[]")
 _PARTITION = re.compile(r"([^=/]+)=([^/]*)/")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # Files that lie beside data and are not data.
-_COMPANIONS = re.compile(r"(?i)^[._]|^~\$|^readme|^manifest$|\.(crc|md|json)$|_\$folder\$$")
+_COMPANIONS = re.compile(r"(?i)^[._]|^~\$|^readme|^manifest$|\.(crc|md|json|oob)$|_\$folder\$$")
+_OWN_MARKERS = ("ooboost.manifest", "ooboost.checkpoint")
 _LOCAL = pyarrow.fs.LocalFileSystem()
 
 
@@ -93,8 +94,12 @@ def _expand(pattern: str) -> list[Location]:
         infos = _glob(filesystem, root, path[len(root) + 1 :])
     else:
         raise DataError(f"{name} does not exist.{_nearest_file(name)}")
+    # A store or checkpoint may be kept beside the data that it was made from.
+    own = tuple(
+        f"{os.path.dirname(each.path)}/" for each in infos if each.base_name in _OWN_MARKERS
+    )
     locations = []
-    for info in infos:
+    for info in (each for each in infos if not each.path.startswith(own)):
         relative = info.path[len(root) + 1 :]
         if not any(_COMPANIONS.search(step) and "=" not in step for step in relative.split("/")):
             shown = os.path.join(shown_root, relative)

@@ -47,13 +47,13 @@ def output_format(path: str | os.PathLike[str]) -> str:
 
 
 @contextlib.contextmanager
-def open_writer(path: str | os.PathLike[str], format: str) -> Iterator[Writer]:
-    """A writer whose file is complete when the block ends without an error."""
+def open_writer(path: str | os.PathLike[str], format: str, name: str = "") -> Iterator[Writer]:
+    """Its file is complete when the block ends without an error. Messages call it `name`."""
     if format not in _FORMATS.values():
         raise ParameterError(f"Cannot write {format!r}. Choose 'parquet', 'csv' or 'csv.gz'.")
-    name = os.fspath(path)
+    name = name or os.fspath(path)
     with _writing(name):
-        sink = pa.output_stream(name, compression="gzip" if format == "csv.gz" else None)
+        sink = pa.output_stream(os.fspath(path), compression="gzip" if format == "csv.gz" else None)
     writer = _ParquetWriter(sink, name) if format == "parquet" else _CsvWriter(sink, name)
     try:
         yield writer
@@ -74,7 +74,7 @@ def _writing(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
-        raise ResourceError(f"Cannot write {name}: {reason}.") from None
+        raise ResourceError(f"Cannot write to {name}: {reason}.") from None
 
 
 class _ParquetWriter:

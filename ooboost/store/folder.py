@@ -32,7 +32,9 @@ def is_store(data: Any) -> bool:
     return isinstance(data, Store)
 
 
-def create_store(path: PathLike, fill: Callable[[Destination], Store]) -> Store:
+def create_store(
+    path: PathLike, fill: Callable[[Destination], Store], is_durable: bool = True
+) -> Store:
     """Has `fill` write a store out of sight, and then puts it at `path`, whole."""
     folder = Path(path).expanduser().resolve()
     if is_store(folder):
@@ -42,7 +44,7 @@ def create_store(path: PathLike, fill: Callable[[Destination], Store]) -> Store:
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise ParameterError(f"{path} exists and is not a store, so it will not be replaced.")
     with drafting(folder, Path.mkdir) as draft:
-        store = _write_draft(draft, folder, fill)
+        store = _write_draft(draft, folder, fill, is_durable)
         with writing_to(folder):
             if not folder.exists():
                 draft.rename(folder)
@@ -50,6 +52,13 @@ def create_store(path: PathLike, fill: Callable[[Destination], Store]) -> Store:
                 with changing_store(folder):
                     _publish(draft, folder, store)
     return store
+
+
+def remove_store(folder: Path) -> None:
+    """Anything else at that path is left alone."""
+    if is_store(folder):
+        with drafting(folder, Path.mkdir) as doomed, writing_to(folder):
+            folder.rename(doomed / folder.name)
 
 
 def changing_store(folder: Path) -> contextlib.AbstractContextManager[None]:
@@ -64,17 +73,20 @@ def changing_store(folder: Path) -> contextlib.AbstractContextManager[None]:
 def revise_store(folder: Path, fill: Callable[[Destination], Store]) -> Store:
     """Within `changing_store`. The store that `fill` returns may keep files of the present one."""
     with drafting(folder / "volume", Path.mkdir) as draft:
-        store = _write_draft(draft, folder, fill)
+        store = _write_draft(draft, folder, fill, is_durable=True)
         with writing_to(folder):
             _publish(draft, folder, store)
     return store
 
 
-def _write_draft(draft: Path, folder: Path, fill: Callable[[Destination], Store]) -> Store:
+def _write_draft(
+    draft: Path, folder: Path, fill: Callable[[Destination], Store], is_durable: bool
+) -> Store:
     store = fill(Destination(str(folder), draft, lambda name: open(draft / name, "xb+"), False))  # noqa: SIM115
     with writing_to(folder):
         for name in store.files.keys() - store.checksums.keys():
-            os.fsync(store.files[name].fileno())
+            if is_durable:
+                os.fsync(store.files[name].fileno())
             store.checksums[name] = checksum(store.files[name])
         store.checksums = {name: store.checksums[name] for name in store.files}
         write_manifest(store, draft / MANIFEST)

@@ -18,6 +18,7 @@ from ooboost.readers import Batch, Kind, Levels, Request, Sparsity
 from ooboost.readers.runtime import release_memory
 from ooboost.resources import MIB, Resources, require_disk, writing_to
 from ooboost.schema import Target
+from ooboost.store.bins import Bins
 from ooboost.store.encoding import (
     Encoder,
     Rows,
@@ -55,6 +56,8 @@ class Tap(Protocol):
     """Sees every row as it is binned."""
 
     memory: int
+
+    def begin(self, bins: Bins) -> None: ...
 
     def add(self, rows: Rows) -> None: ...
 
@@ -220,6 +223,8 @@ def _write(
     destination: Destination,
     tap: Tap | None,
 ) -> list[Segment]:
+    if tap is not None:
+        tap.begin(writer.bins)
     with contextlib.ExitStack() as on_error:
         on_error.callback(lambda: close_all(writer.files.values()))
         for rows in stream:

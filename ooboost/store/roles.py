@@ -33,6 +33,10 @@ class Table:
     weight: str | None
 
     @property
+    def roles(self) -> dict[str, str | None]:
+        return {"target": self.target, "weight": self.weight}
+
+    @property
     def array_width(self) -> int | None:
         return self.data.shape[-1] if isinstance(self.data, np.ndarray) else self.source.width
 
@@ -70,6 +74,13 @@ def open_training_table(data: Any, params: Params) -> Table:
     """Its target is None where neither the parameters nor the format name one."""
     table = open_table(data, params, params.missing or {}, params.target, params.weight)
     return table if table.target else dataclasses.replace(table, target=table.source.label)
+
+
+def open_labelled_table(data: Any, params: Params) -> Table:
+    table = open_training_table(data, params)
+    if table.target is None:
+        raise ParameterError("Name the column to predict with target.")
+    return table
 
 
 def choose_features(table: Table, params: Params) -> dict[str, Kind]:

@@ -43,7 +43,7 @@ class Footprint:
         self.n_cells = max(each.layout.n_cells for each in segments)
         # What is written most comes first, and has the first claim on memory.
         row_bytes = {
-            ORDER: 2,
+            ORDER: 2 * grows_trees,
             GRADIENTS: 8 * n_outputs * grows_trees,
             MARGINS: 8 * n_outputs,
             LABELS: 8,

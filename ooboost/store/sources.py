@@ -27,6 +27,11 @@ def locations(data: Any) -> list[str]:
     return [os.path.abspath(os.path.expanduser(each)) for each in paths]
 
 
+def origin_name(name: str) -> str:
+    """What a store calls the source of some rows."""
+    return os.path.abspath(name) if os.path.isfile(name) else name
+
+
 def list_files(places: Sequence[str]) -> list[str]:
     """The absolute paths of the files that local paths, folders and globs hold now."""
     return [each.path for each in find_files(places) if each.size]

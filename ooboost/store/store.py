@@ -154,6 +154,13 @@ class Store(contextlib.AbstractContextManager["Store"]):
         positions = np.array([known.get(label_key(each), -1) for each in segment.classes], float)
         return positions[stored.astype(np.intp)]
 
+    def numbers_in_order(self) -> Iterator[Floats]:
+        """All the labels, and then all the weights."""
+        for part in (LABELS, WEIGHTS)[: 1 + self.is_weighted]:
+            for segment in self.segments:
+                for page in segment.pages():
+                    yield self.read_numbers(segment, part, page.first_row, page.n_rows)
+
     def damaged(self, part: str) -> FormatError:
         return FormatError(f"The {part} of {self.path} are damaged. Prepare the store again.")
 

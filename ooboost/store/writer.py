@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +15,7 @@ from ooboost.store.bins import Bins
 from ooboost.store.encoding import Rows
 from ooboost.store.layout import MAX_PAGE_ROWS, Layout, page_capacity
 from ooboost.store.listing import PageListing
+from ooboost.store.sources import origin_name
 from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment
 
 # A file has a segment of its own, so that it can be replaced alone. But small pages slow every
@@ -53,7 +53,7 @@ class PageWriter:
         n_threads: int,
     ) -> None:
         self._layout, self._create_file, self._n_threads = layout, create_file, n_threads
-        self._segment_rows = segment_rows
+        self.bins, self._segment_rows = bins, segment_rows
         self._binner = Binner(layout.placements, bins, is_sparse)
         self._listing = PageListing(layout) if len(layout.listed) else None
         self._page_sizes: list[tuple[int, int]] = []
@@ -66,7 +66,7 @@ class PageWriter:
         self._start_segment()
 
     def add(self, rows: Rows) -> None:
-        origin = os.path.abspath(rows.origin) if os.path.isfile(rows.origin) else rows.origin
+        origin = origin_name(rows.origin)
         if self._n_rows_left <= 0:
             self._end_segment()
             self._start_segment()

@@ -12,7 +12,7 @@ from ooboost.boosting import plan
 from ooboost.growing.grower import Room
 from ooboost.store import roles
 from ooboost.store.spool import Spool
-from tests.tables import OBJECTIVES, make_booster, margins_of, mixed_table, saved_bytes
+from tests.tables import OBJECTIVES, SAMPLING, make_booster, margins_of, mixed_table, saved_bytes
 
 N_ROWS = 200_000
 
@@ -23,6 +23,7 @@ N_ROWS = 200_000
         ("binary", {"max_depth": 7}),
         ("squared_error", {"grow_policy": "leafwise", "max_leaves": 70}),
         ("multiclass", {"grow_policy": "leafwise", "weight": "w"}),
+        ("binary", {"grow_policy": "leafwise", **SAMPLING, "subsample": 0.1}),
     ],
     ids=lambda each: each[0],
 )
@@ -93,12 +94,15 @@ def test_kinds_of_table(tmp_path):
     assert len(set(models)) == 1
 
 
+@pytest.mark.parametrize("subsample", [1, 0.4])
 @pytest.mark.parametrize("policy", ["depthwise", "leafwise"])
 @pytest.mark.parametrize("objective", OBJECTIVES)
-def test_scoring_the_training_rows_gives_the_training_margins(tmp_path, objective, policy):
+def test_scoring_the_training_rows_gives_the_training_margins(
+    tmp_path, objective, policy, subsample
+):
     table = mixed_table(140_000, objective)
     store = ooboost.prepare(table, tmp_path / "store", "y")
-    trainer = make_booster(store, n_estimators=6, grow_policy=policy)
+    trainer = make_booster(store, n_estimators=6, grow_policy=policy, subsample=subsample)
     ooboost.Model(trainer.run()).save(tmp_path / "model.oob")
     scored = ooboost.load(tmp_path / "model.oob").predict(table, "margin")
     np.testing.assert_array_equal(scored.reshape(len(table), -1), margins_of(trainer.shard))

@@ -8,7 +8,7 @@ from ooboost._ext import measures
 from ooboost._ext.gradients import compute_gradients
 from ooboost.growing.cpu import CpuShard
 from ooboost.growing.fixed_point import FixedPoint, choose_fixed_point, merge_spreads
-from ooboost.growing.shard import Splits
+from ooboost.growing.shard import Sample, Splits
 from ooboost.model.tree import NODE
 from ooboost.objectives import Loss, choose_objective
 from ooboost.params import Params
@@ -37,7 +37,7 @@ def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_th
     state = RowState(store, footprint, footprint.total, 0, Resources(Params(n_threads=n_threads)))
     shard = CpuShard(state, choose_objective(store.schema.target, None, None), 3, n_threads)
     shard.set_margins(np.zeros(1))
-    shard.compute_gradients()
+    shard.compute_gradients(Sample())
     shard.start_tree(0, FixedPoint(32767.0, 65535.0, shift, 0.0, False))
     pairs = np.column_stack([-labels * weights, weights]).astype(np.float32)
     rounded = np.rint(pairs.astype(float) * [32767, 65535])
@@ -69,7 +69,7 @@ def gradients_of(loss, margins, labels, weights=None):
     pairs = np.empty((n_outputs, n_rows, 2), np.float32)
     pages = np.array([(0, 0, n_rows, 0)], PAGE)
     spreads = compute_gradients(
-        loss, pages, n_outputs, margins.ravel(), labels, weights, pairs.ravel(), 2
+        loss, pages, n_outputs, margins.ravel(), labels, weights, pairs.ravel(), Sample(), 2
     )
     return pairs, merge_spreads(spreads)
 

@@ -1,0 +1,154 @@
+"""A folder that keeps a job's bins and finished rounds, so that the job can pick up from there."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from ooboost.archive import reading_archive, write_archive
+from ooboost.errors import DataError, FormatError, ParameterError, ResourceError
+from ooboost.files import check_folder_of, locking
+from ooboost.model.ensemble import Ensemble, read_ensemble, write_ensemble
+from ooboost.params import TRAIN_GROUPS, Params
+from ooboost.resources import writing_to
+from ooboost.store.folder import create_store, is_store, open_store, remove_store
+from ooboost.store.ingest import Destination
+from ooboost.store.roles import Table
+from ooboost.store.sources import locations
+from ooboost.store.store import Store
+
+VERSION = 1
+
+_JOB, _LOCK, _MODEL, _STORE = "ooboost.checkpoint", "checkpoint.lock", "model.oob", "store"
+_LEAST_SECONDS_BETWEEN = 1.0
+# Saving takes longer as the model grows, so it is done more rarely.
+_MOST_SHARE_OF_TIME = 0.01
+# These may differ between a job's runs. The data is compared by its content.
+_FREE = {"n_estimators", "valid", "init_model", "checkpoint"}
+_FREE |= {"memory", "work_dir", "n_threads", "verbose"}
+
+
+def digest(parts: Iterable[Any]) -> str:
+    """Of arrays, and of anything that JSON can hold."""
+    hashed = xxhash.xxh3_64()
+    for part in parts:
+        is_array = isinstance(part, np.ndarray)
+        hashed.update(np.ascontiguousarray(part).data if is_array else json.dumps(part).encode())
+    return hashed.hexdigest()
+
+
+def _describe(params: Params, earlier: Ensemble | None) -> dict[str, Any]:
+    job = {
+        name: value for name, value in params.of_groups(*TRAIN_GROUPS).items() if name not in _FREE
+    }
+    job["init_model"] = earlier and digest(
+        [earlier.schema.to_json(), earlier.intercept, *vars(earlier.forest).values()]
+    )
+    return dict(json.loads(json.dumps(job, default=_name_of)))
+
+
+def _name_of(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else getattr(value, "__name__", "an array")
+
+
+@contextlib.contextmanager
+def opening_checkpoint(params: Params, earlier: Ensemble | None) -> Iterator[Checkpoint]:
+    assert params.checkpoint is not None
+    folder = Path(params.checkpoint).resolve()
+    check_folder_of(folder)
+    with writing_to(folder):
+        names = {each.name for each in folder.iterdir()} if folder.is_dir() else set()
+        if folder.is_file() or (names and not names & {_JOB, _LOCK}):
+            raise ParameterError(
+                f"{folder} exists and is not a checkpoint, so it will not be used."
+            )
+        folder.mkdir(exist_ok=True)
+
+    def refuse() -> None:
+        raise ResourceError(f"Another run is using the checkpoint {folder}.")
+
+    with locking(folder / _LOCK, refuse, os.O_RDWR | os.O_CREAT):
+        yield Checkpoint(folder, _describe(params, earlier))
+
+
+class Checkpoint:
+    """Until it has a round, any job may take it over."""
+
+    def __init__(self, folder: Path, job: dict[str, Any]) -> None:
+        self.folder, self._job, self._rows = folder, job, None
+        self.saved = read_ensemble(folder / _MODEL) if (folder / _MODEL).exists() else None
+        own = None
+        if self.saved is not None or (folder / _JOB).exists():
+            with reading_archive(folder / _JOB, "checkpoint", VERSION) as (header, _):
+                own, self._rows = dict(header["job"]), header["rows"]
+        if own != job and own is not None and self.saved is not None:
+            name = next(name for name in {**own, **job} if own.get(name) != job.get(name))
+            cause = f"{name}={own.get(name)!r}, and this job has {job.get(name)!r}"
+            cause = "another init_model" if name == "init_model" else cause
+            raise ParameterError(self._refusal(f"was made with {cause}"))
+        if own != job:
+            remove_store(folder / _STORE)
+            self._write_job()
+        self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN
+
+    def _refusal(self, cause: str) -> str:
+        return f"The checkpoint {self.folder} {cause}. Remove it to start again, or choose another."
+
+    def _write_job(self) -> None:
+        header = {"job": self._job, "rows": self._rows}
+        write_archive(self.folder / _JOB, "checkpoint", VERSION, header, {})
+
+    def find_store(self, table: Table) -> Store | None:
+        """Its bins, if they are whole and were made from these files as they are now."""
+        if not is_store(self.folder / _STORE) or not locations(table.data):
+            return None
+        try:
+            store = open_store(self.folder / _STORE)
+        except FormatError:
+            return None
+        paths = [os.path.abspath(path) for path in table.source.files]
+        if (
+            store.settings["data"] == locations(table.data)
+            and paths == [source.path for source in store.sources]
+            and not any(source.is_stale() for source in store.sources)
+        ):
+            return store
+        store.close()
+        return None
+
+    def may_keep_bins(self, table: Table) -> bool:
+        """Only files can be recognized unread. Its own bins stay, in case these rows differ."""
+        has_own = self.saved is not None and is_store(self.folder / _STORE)
+        return bool(locations(table.data)) and not has_own
+
+    def keep_bins(self, fill: Callable[[Destination], Store]) -> Store:
+        # A loss of power would only cost binning again, so the disk is not waited for.
+        return create_store(self.folder / _STORE, fill, is_durable=False)
+
+    def check_rows(self, rows: str) -> None:
+        if self.saved is None:
+            self._rows = rows
+            self._write_job()
+        elif rows != self._rows:
+            raise self.other_data("training")
+
+    def other_data(self, kind: str) -> DataError:
+        return DataError(self._refusal(f"was made from other {kind} data"))
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_save
+
+    def save(self, snapshot: Callable[[], Ensemble]) -> None:
+        started = time.monotonic()
+        write_ensemble(snapshot(), self.folder / _MODEL)
+        now = time.monotonic()
+        self._next_save = now + max(_LEAST_SECONDS_BETWEEN, (now - started) / _MOST_SHARE_OF_TIME)

@@ -1,0 +1,190 @@
+"""A training job: from its data and options to binned rows, and from those to an ensemble."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ooboost.boosting import inheritance
+from ooboost.boosting.booster import Booster
+from ooboost.boosting.checkpoint import Checkpoint, opening_checkpoint
+from ooboost.boosting.plan import MODEL_COPIES, estimate_least_memory
+from ooboost.boosting.starts import Start, StartingMargins
+from ooboost.boosting.validation import open_validation
+from ooboost.errors import ParameterError
+from ooboost.metrics import choose_metrics
+from ooboost.model.ensemble import Ensemble
+from ooboost.model.recoding import recode
+from ooboost.objectives import Objective, choose_objective
+from ooboost.params import BINS, COLUMNS, READING, TRAIN_GROUPS, Params, settle
+from ooboost.progress import logger, showing_progress
+from ooboost.readers import Kind, Sparsity
+from ooboost.resources import Resources
+from ooboost.schema import Feature, Schema, Target
+from ooboost.signals import unwinding_on_termination
+from ooboost.store.folder import is_store, opening_store
+from ooboost.store.ingest import Destination, Extras, ingest, ingest_like
+from ooboost.store.origins import has_other_files
+from ooboost.store.roles import Table, choose_features, open_labelled_table
+from ooboost.store.store import Store
+from ooboost.store.survey import Precedent
+
+
+def run_job(data: Any, options: Mapping[str, Any]) -> Ensemble:
+    given = {name: value for name, value in options.items() if value is not None}
+    settle(options, TRAIN_GROUPS, "train")
+    with showing_progress(bool(given.get("verbose"))), contextlib.ExitStack() as opened:
+        return _Job(given, opened).run(data)
+
+
+class _Job:
+    def __init__(self, given: dict[str, Any], opened: contextlib.ExitStack) -> None:
+        self._given, self._opened = given, opened
+        self._resources = Resources(settle(given, TRAIN_GROUPS, "train"))
+        self._earlier = earlier = inheritance.open_earlier(given.get("init_model"))
+        inherited = inheritance.inherited_options(earlier) if earlier else {}
+        self._params = params = settle(inherited | given, TRAIN_GROUPS, "train")
+        if params.early_stopping_rounds is not None and params.valid is None:
+            raise ParameterError("early_stopping_rounds needs validation data. Set valid.")
+        if earlier is not None:
+            inheritance.check_loss(earlier, params)
+        self._checkpoint: Checkpoint | None = None
+        self._margins: list[StartingMargins] = []
+
+    def run(self, data: Any) -> Ensemble:
+        store, tables = self._open_store(data) if is_store(data) else self._bin(data)
+        objective = self._choose_objective(store.schema)
+        choose_metrics(objective, self._params.metrics)
+        logger.info(
+            "Training on %s rows and %d features, with the objective %s",
+            *(f"{store.n_rows:,}", len(store.schema.features), objective.loss.name),
+        )
+        valid = {
+            name: self._opened.enter_context(
+                ingest_like(store, table, objective, self._resources, self._watch_rows())
+            )
+            for name, table in tables.items()
+        }
+        for each in (self._earlier, self._checkpoint and self._checkpoint.saved):
+            self._resources.reserved += (MODEL_COPIES - 1) * each.forest.n_bytes if each else 0
+        start = Start(self._earlier, self._margins) if self._earlier else None
+        args = (self._params, self._resources, start, self._checkpoint)
+        return Booster(store, valid, objective, *args).run()
+
+    def _choose_objective(self, schema: Schema) -> Objective:
+        if self._earlier is not None:
+            return inheritance.keep_objective(self._earlier, schema)
+        return choose_objective(schema.target, self._params.objective, self._params.positive_label)
+
+    def _open_checkpoint(self) -> None:
+        """Called once the job's plain mistakes have been found, so that they leave no folder."""
+        if self._params.checkpoint is not None:
+            self._opened.enter_context(unwinding_on_termination())
+            checkpoint = opening_checkpoint(self._params, self._earlier)
+            self._checkpoint = self._opened.enter_context(checkpoint)
+
+    def _watch_rows(self) -> StartingMargins | None:
+        if self._earlier is None:
+            return None
+        self._margins.append(StartingMargins(self._earlier, self._resources))
+        self._opened.callback(self._margins[-1].close)
+        return self._margins[-1]
+
+    def _open_store(self, data: Any) -> tuple[Store, dict[str, Table]]:
+        store = self._opened.enter_context(opening_store(data))
+        _check_store(store, self._params, set(self._given))
+        settled = {name: store.settings[name] for name in self._params.of_groups(BINS)}
+        if "seed" in self._given or self._earlier is not None:
+            del settled["seed"]
+        self._params = dataclasses.replace(self._params, **settled)
+        schema = store.schema
+        if self._earlier is not None:
+            schema = inheritance.merge_schemas(self._earlier, schema)
+        tables = open_validation(schema, self._params, None)
+        self._open_checkpoint()
+        return self._continue_on(store, schema), tables
+
+    def _continue_on(self, store: Store, schema: Schema) -> Store:
+        """For rows that were binned before this job."""
+        if (earlier := self._earlier) is None:
+            return store
+        self._earlier = dataclasses.replace(
+            earlier,
+            schema=schema,
+            objective=inheritance.keep_objective(earlier, schema),
+            forest=recode(earlier.forest, earlier.schema.features, schema.features),
+        )
+        own_levels = [len(feature.levels or ()) for feature in store.schema.features]
+        store, margins = store.with_schema(schema), self._watch_rows()
+        assert margins is not None
+        unfiltered = dataclasses.replace(self._params, **Params().of_groups(READING))
+        margins.score_sources(store, own_levels, unfiltered)
+        return store
+
+    def _bin(self, data: Any) -> tuple[Store, dict[str, Table]]:
+        params, resources = self._params, self._resources
+        table = open_labelled_table(data, params)
+        # Opened first, so that a mistake in them costs no pass over the training rows.
+        tables = open_validation(self._outline(table), params, table)
+        self._open_checkpoint()
+        checkpoint = self._checkpoint
+        if checkpoint is not None and (store := checkpoint.find_store(table)) is not None:
+            logger.info("Using the bins in %s", checkpoint.folder)
+            return self._continue_on(self._opened.enter_context(store), store.schema), tables
+        fill = functools.partial(ingest, table, params, resources, extras=self._extras())
+        if checkpoint is not None and checkpoint.may_keep_bins(table):
+            store = checkpoint.keep_bins(fill)
+        else:
+            store = fill(Destination.temporary(resources))
+        return self._opened.enter_context(store), tables
+
+    def _extras(self) -> Extras:
+        def training_memory(sparsity: Sparsity) -> int:
+            return estimate_least_memory(sparsity, self._params, self._resources.n_threads)
+
+        if (earlier := self._earlier) is None:
+            return Extras(training_memory)
+        return Extras(
+            training_memory,
+            Precedent(earlier.schema.features),
+            functools.partial(inheritance.keep_target, earlier),
+            Kind(earlier.schema.target.kind),
+            self._watch_rows(),
+        )
+
+    def _outline(self, table: Table) -> Schema:
+        """The schema as far as a table's header shows it: without levels or labels."""
+        assert table.target is not None
+        if self._earlier is not None:
+            inheritance.check_table(self._earlier, table, self._params)
+            features = self._earlier.schema.features
+        else:
+            kinds = choose_features(table, self._params)
+            features = tuple(Feature(name, kind.value) for name, kind in kinds.items())
+        target = Target(table.target, table.source.kinds[table.target].value, None)
+        return table.schema(features, target, self._params)
+
+
+def _check_store(store: Store, params: Params, given: set[str]) -> None:
+    """Columns and bins were settled when the store was made, and may only be repeated."""
+    for name in given & {*params.of_groups(COLUMNS, BINS), "where"} - {"seed"}:
+        if _as_saved(getattr(params, name)) != _as_saved(store.settings[name]):
+            raise ParameterError(
+                f"{name} was settled when the store was prepared. Leave it out, or prepare the "
+                "store again."
+            )
+    store.check_sources()
+    if has_other_files(store):
+        logger.warning(
+            "Files have been added to or removed from %s since the store was made. Training uses "
+            "the rows that it had then. Update the store to follow them.",
+            ", ".join(store.settings["data"]),
+        )
+
+
+def _as_saved(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=repr)

@@ -1,0 +1,136 @@
+"""The margins that continued training starts from, which are what scoring the raw rows gives."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import Counter
+from itertools import accumulate
+from typing import IO
+
+import numpy as np
+
+from ooboost.errors import DataError
+from ooboost.growing.shard import Shard
+from ooboost.model.ensemble import Ensemble
+from ooboost.model.inputs import open_labelled
+from ooboost.model.scorer import Scorer
+from ooboost.model.tree import Forest
+from ooboost.objectives import Floats
+from ooboost.params import Params
+from ooboost.readers import Kind
+from ooboost.resources import Resources, writing_to
+from ooboost.store.bins import Bins
+from ooboost.store.encoding import Encoder, Rows, request_rows
+from ooboost.store.origins import can_read_again
+from ooboost.store.roles import fit_request
+from ooboost.store.sources import origin_name
+from ooboost.store.store import Store, close_all
+
+
+def features_off_the_cuts(forest: Forest, bins: Bins) -> list[int]:
+    """Those with a threshold inside a bin, where the bin does not say which way a row goes."""
+    splits = forest.nodes[(forest.nodes["left"] != 0) & (forest.nodes["level_bytes"] == 0)]
+    owners = np.repeat(np.arange(len(bins.counts)), bins.counts)
+    is_edge = ~np.isnan(bins.values)
+    edges = _pairs(owners[is_edge], bins.values[is_edge])
+    wanted = _pairs(splits["feature"], splits["threshold"])
+    found = (
+        edges[np.minimum(np.searchsorted(edges, wanted), len(edges) - 1)] if len(edges) else None
+    )
+    return np.unique(splits["feature"][found != wanted]).tolist()
+
+
+def _pairs(features: np.ndarray, values: Floats) -> np.ndarray:
+    """Complex numbers sort by their real part, and then by the other."""
+    return np.column_stack([features, values]).view(complex).ravel()
+
+
+class StartingMargins:
+    """Of one set of rows. Where bins cannot follow the model, it scores the rows as they pass."""
+
+    def __init__(self, earlier: Ensemble, resources: Resources) -> None:
+        self._earlier, self._resources = earlier, resources
+        self._scorer = Scorer(earlier)
+        self._row_bytes = 8 * len(earlier.intercept)
+        self._file: IO[bytes] | None = None
+        self._n_rows = 0
+        self.memory = self._scorer.memory_needed("margin", resources.n_threads)
+
+    def begin(self, bins: Bins) -> None:
+        """The bins must have the model's features and levels, in its order."""
+        if features_off_the_cuts(self._earlier.forest, bins):
+            self._file, self._n_rows = self._resources.scratch_file(), 0
+
+    def add(self, rows: Rows) -> None:
+        if self._file is None:
+            return
+        columns = rows.columns.select(self._scorer.used)
+        with writing_to(self._resources.work_dir):
+            self._file.seek(self._n_rows * self._row_bytes)
+            for _, margins in self._scorer.slices(columns, "margin", self._resources.n_threads):
+                self._file.write(margins.T.tobytes())
+            self._file.flush()
+        self._n_rows += columns.n_rows
+
+    def score_sources(self, store: Store, own_levels: list[int], params: Params) -> None:
+        """For rows that are binned already. The store has the model's schema.
+
+        `own_levels` counts each feature's levels that the store had before it took the model's.
+        """
+        features, forest = store.schema.features, self._earlier.forest
+        unfit = features_off_the_cuts(forest, store.bins) + [
+            index
+            for index in self._scorer.used.tolist()
+            if store.coverage.may_hide(
+                index, (features[index].levels or ())[own_levels[index] :]
+            ).any()
+        ]
+        if not unfit:
+            return
+        if not can_read_again(store):
+            raise DataError(
+                f"The bins of {features[unfit[0]].name!r} in {store.path} cannot follow the splits "
+                "of init_model, and the store's rows are not all in files that can be read again. "
+                "Continue on the data itself."
+            )
+        self._file = self._resources.scratch_file()
+        table = open_labelled(store, store.schema, params)
+        encoder, objective = Encoder(features), self._earlier.objective
+        request = request_rows(table, encoder.kinds, Kind(store.schema.target.kind))
+        request = fit_request(table.source, request, self.memory, self._resources)
+        counts, seen = dict(store.origins), Counter[str]()
+        firsts = dict(zip(counts, accumulate(counts.values(), initial=0), strict=False))
+        for rows in encoder.rows(table, request, objective, "Scoring"):
+            origin = origin_name(rows.origin)
+            self._n_rows = firsts[origin] + seen[origin]
+            seen[origin] += rows.columns.n_rows
+            self.add(rows)
+        store.check_sources()
+        if seen != Counter(counts):
+            raise DataError(f"The files of {store.path} no longer give its rows. Prepare it again.")
+
+    def fill(self, shard: Shard) -> None:
+        if self._file is None:
+            shard.set_margins(self._earlier.intercept)
+            shard.add_trees(self._earlier.forest)
+        else:
+            shard.load_margins(self._read)
+            self.close()
+
+    def _read(self, first_row: int, n_rows: int) -> Floats:
+        assert self._file is not None
+        size = self._row_bytes
+        stored = os.pread(self._file.fileno(), n_rows * size, first_row * size)
+        return np.frombuffer(stored).reshape(n_rows, -1).T
+
+    def close(self) -> None:
+        close_all([self._file] if self._file else [])
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """A model in the training store's schema, and its margins on those rows and each valid set."""
+
+    ensemble: Ensemble
+    margins: list[StartingMargins]
