@@ -1,6 +1,7 @@
 # Candidate splits, and the search of a numeric feature. Its last bin holds the missing values.
 from cpu cimport dispatched
-from gain cimport Penalty, Sums, bound_scores, minus, plus, score
+from gain cimport Penalty, Sums, bound_scores, leaf_value, minus, plus, score, score_at
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 
@@ -16,6 +17,10 @@ cdef enum:
 cdef struct Limits:
     Penalty penalty
     int64_t min_hessian  # of a child; at least 1, so that no child is empty
+    int64_t min_rows  # of a child, where the plane after the outputs counts them, or else 0
+    int64_t n_outputs
+    int64_t n_planes  # that a search reads
+    int64_t plane_bins
     double set_l2
     double choice_cost  # of a split on levels, for each e-fold of others like it to choose from
     const double* log_factorials
@@ -33,16 +38,79 @@ cdef struct Candidate:
     int32_t kind
     int32_t position
     int32_t missing_left
+    int32_t plane  # by which a set's levels are ranked
+    # For a split inside the bin before `position`, the ranks of the numbers on each side.
+    int64_t below
+    int64_t above
 
 
 cdef struct Search:
     const Limits* limits
     Sums total
     double score
-    double hessian_a_row  # cells hold no counts, so rows are estimated from hessians
-    int32_t feature
+    int64_t n_rows
+    double hessian_a_row  # cells hold no counts, so a level's rows are estimated from hessians
     double choice_cost
+    double lower
+    double upper
+    int32_t direction  # that the feature's effect must have, or 0
+    bint is_plain  # It has one plane, and no bounds.
+    # By plane, apart from the first: the sums of the split on offer, without its missing values.
+    Sums* lefts
+    Sums* missings
+    Sums* totals
+    Candidate offered  # what the candidates on offer have in common
     Candidate best
+
+
+cdef inline void start_planes(Search* search, const Sums* bins, int64_t missing) noexcept nogil:
+    cdef int64_t plane
+    for plane in range(1, search.limits.n_planes):
+        search.lefts[plane] = Sums(0, 0)
+        search.missings[plane] = bins[plane * search.limits.plane_bins + missing]
+
+
+cdef inline void add_planes(const Search* search, const Sums* bin, Sums* sums) noexcept nogil:
+    cdef int64_t plane
+    for plane in range(1, search.limits.n_planes):
+        sums[plane] = plus(sums[plane], bin[plane * search.limits.plane_bins])
+
+
+cdef inline double pruning_bar(const Search* search) noexcept nogil:
+    """What the first plane's children must score, for a split to be worth offering."""
+    return search.best.gain + search.score if search.limits.n_outputs == 1 else -INFINITY
+
+
+cdef inline double bounded_value(const Search* search, Sums sums, Penalty penalty) noexcept nogil:
+    return min(max(leaf_value(sums, penalty), search.lower), search.upper)
+
+
+cdef inline double bounded_score(const Search* search, Sums sums, Penalty penalty) noexcept nogil:
+    cdef double value = bounded_value(search, sums, penalty)
+    return score(sums, penalty) if search.lower < value < search.upper else score_at(
+        sums, penalty, value
+    )
+
+
+cdef inline double score_in_full(
+    const Search* search, Sums left, Sums right, Penalty penalty, int32_t direction,
+    bint missing_left,
+) noexcept nogil:
+    """The children's score over all planes and within the bounds, if the split is allowed."""
+    cdef const Limits* limits = search.limits
+    cdef double total = bounded_score(search, left, penalty) + bounded_score(search, right, penalty)
+    cdef int64_t plane
+    if direction * bounded_value(search, left, penalty) > direction * bounded_value(
+        search, right, penalty
+    ):
+        return -INFINITY
+    for plane in range(1, limits.n_planes):
+        left = plus(search.lefts[plane], search.missings[plane] if missing_left else Sums(0, 0))
+        if plane < limits.n_outputs:
+            total += score(left, penalty) + score(minus(search.totals[plane], left), penalty)
+        elif min(left.hessian, search.n_rows - left.hessian) < limits.min_rows:
+            return -INFINITY
+    return total
 
 
 cdef inline void offer(
@@ -54,9 +122,17 @@ cdef inline void offer(
     cdef double gain
     if left.hessian < min_hessian or right.hessian < min_hessian:
         return
-    gain = score(left, penalty) + score(right, penalty) - search.score
+    if search.is_plain and search.direction == 0:
+        gain = score(left, penalty) + score(right, penalty) - search.score
+    else:
+        # Missing values have no place in the order, so parting them from the rest is free.
+        gain = score_in_full(
+            search, left, right, penalty, search.direction if position else 0, missing_left
+        ) - search.score
     if gain > search.best.gain:
-        search.best = Candidate(gain, left, search.feature, kind, position, missing_left)
+        search.best = search.offered
+        search.best.gain, search.best.left, search.best.kind = gain, left, kind
+        search.best.position, search.best.missing_left = position, missing_left
 
 
 cdef inline void offer_both_ways(
@@ -84,7 +160,8 @@ cdef inline dispatched search_thresholds(
     cdef Sums[CHUNK] lefts
     cdef double[CHUNK] gradients, hessians, bounds, other_bounds
     cdef double bar, gradient = search.total.gradient, hessian = search.total.hessian
-    cdef int64_t index, size, first = 0
+    cdef int64_t index, size, first = 0, n_in_planes = 0 if search.limits.n_planes > 1 else n_bins
+    start_planes(search, bins, n_bins - 1)
     offer(search, missing, penalty, min_hessian, THRESHOLD, 0, True)
     while first < n_bins - 2:
         size = min(CHUNK, n_bins - 2 - first)
@@ -104,14 +181,17 @@ cdef inline dispatched search_thresholds(
                 other_bounds[index] = bound_scores(
                     gradients[index], hessians[index], gradient, hessian, penalty
                 )
-        bar = search.best.gain + search.score
+        bar = pruning_bar(search)
         for index in range(size):
             if bounds[index] < bar and (missing.hessian == 0 or other_bounds[index] < bar):
                 continue
             if bins[first + index].hessian != 0:
+                while n_in_planes <= first + index:
+                    add_planes(search, bins + n_in_planes, search.lefts)
+                    n_in_planes += 1
                 offer_both_ways(
                     search, lefts[index], missing, penalty, min_hessian, THRESHOLD,
                     first + index + 1,
                 )
-                bar = search.best.gain + search.score
+                bar = pruning_bar(search)
         first += size

@@ -3,6 +3,7 @@
 # A wide cell is two int64 sums. A narrow cell is one int64, with the hessians' sum in its low
 # `shift` bits and the gradients' above them. A shift of 0 stands for wide cells.
 from cpu cimport Pair, add_pair, dispatched, inlined, load_pair, outlined, prefetch, prefetch_far
+from gain cimport Sums
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from listing cimport TOTAL_CELL, Listing
 from pages cimport AHEAD, BYTE_CODES, LISTED, Placement
@@ -75,6 +76,28 @@ cdef inline dispatched gather(
             out[index] = <int64_t>(
                 <uint64_t>(out[index] & ~low_mask) << (fixed.shift - low_bits)
             ) + (out[index] & low_mask) + (low_bits == 0)
+
+
+cdef inline Sums rounded_pair(const float* pairs, int64_t row, FixedPoint fixed) noexcept nogil:
+    """One row's, as the root's `gather` has left it."""
+    cdef int32_t rounded = (<const int32_t*>pairs)[row]
+    if fixed.shift:
+        return Sums(rounded >> 16, rounded & 65535) if fixed.shift == 32 else Sums(rounded, 1)
+    return Sums(
+        nearest_integer(pairs[2 * row] * fixed.gradient_scale),
+        round_hessian(pairs[2 * row + 1] * fixed.hessian_scale),
+    )
+
+
+cdef inline dispatched make_tallies(int64_t* values, int64_t n_rows, int shift) noexcept nogil:
+    """Turns gathered pairs into a tally's: the gradient if it is positive, and a count of 1."""
+    cdef int64_t index
+    if shift:
+        for index in range(n_rows):
+            values[index] = (max(0, values[index] >> shift) << shift) + 1
+    else:
+        for index in range(n_rows):
+            values[2 * index], values[2 * index + 1] = max(0, values[2 * index]), 1
 
 
 cdef inline dispatched add_squares(

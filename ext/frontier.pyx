@@ -3,7 +3,7 @@ import numpy as np
 
 from gain cimport minus
 from growth cimport NO_SLOT, SEVERAL_FEATURES, Growth
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 from records cimport first_record
 from replay cimport Entry, replay
@@ -13,6 +13,7 @@ from rules cimport draw
 SUMS = [("gradient", "i8"), ("hessian", "i8")]
 GROWTH = np.dtype([
     ("total", SUMS), ("left", SUMS), ("gain", "f8"), ("n_rows", "i8"), ("path", "u8"),
+    ("lower", "f8"), ("upper", "f8"), ("middle", "f8"), ("direction", "i4"), ("parent", "i4"),
     ("depth", "i4"), ("slot", "i4"), ("is_applied", "i4"), ("path_feature", "i4"),
 ])
 
@@ -31,7 +32,7 @@ cdef class Frontier:
     least 2, and neither changes the tree.
     """
 
-    cdef readonly object nodes, growth, level_sets
+    cdef readonly object nodes, growth, level_sets, lefts
     cdef readonly int32_t size
     cdef:
         Node[::1] node_at
@@ -43,18 +44,21 @@ cdef class Frontier:
         double likely_gain
 
     def __init__(
-        self, node_type, level_bytes, best_first, max_depth, max_splits, n_slots, n_builds
+        self, node_type, level_bytes, n_outputs, best_first, max_depth, max_splits, n_slots,
+        n_builds,
     ):
         self.best_first, self.max_depth, self.max_splits = best_first, max_depth, max_splits
         self.free_slots, self.n_builds = np.empty(n_slots, np.int32), n_builds
         self.nodes, self.growth = np.zeros(0, node_type), np.zeros(0, GROWTH)
         self.level_sets = np.zeros((0, max(1, 2 * level_bytes)), np.uint8)
+        self.lefts = np.zeros((0, n_outputs, 2), np.int64)
         self.reserve(64)
 
     cdef reserve(self, capacity):
         self.node_at = self.nodes = np.resize(self.nodes, capacity)
         self.growth_at = self.growth = np.resize(self.growth, capacity)
         self.level_sets = np.resize(self.level_sets, (capacity, self.level_sets.shape[1]))
+        self.lefts = np.resize(self.lefts, (capacity, *self.lefts.shape[1:]))
         self.heap = np.empty((capacity, 2), np.int64)
         self.picked, self.waiting = np.empty((2, capacity), np.int32)
 
@@ -65,7 +69,8 @@ cdef class Frontier:
         self.n_free = self.free_slots.shape[0] - 1
         for index in range(self.n_free):
             self.free_slots[index] = self.n_free - index
-        self.add_node(0, 0, SEVERAL_FEATURES).slot = 0
+        cdef Growth* root = self.add_node(0)
+        root.depth, root.path, root.path_feature, root.slot = 0, 0, SEVERAL_FEATURES, 0
 
     def next_parents(self):
         """The nodes that the next sweep splits, or None when the tree is complete."""
@@ -126,19 +131,22 @@ cdef class Frontier:
 
     cdef void add_children(self, int32_t parent) noexcept:
         cdef Growth known = self.growth_at[parent]
-        cdef int32_t feature = self.node_at[parent].feature
+        cdef int32_t side, feature = self.node_at[parent].feature
+        cdef Growth* child
         if known.depth and known.path_feature != feature:
             feature = SEVERAL_FEATURES
         self.node_at[parent].left = self.size
-        self.add_node(known.depth + 1, draw(known.path, 0), feature).total = known.left
-        self.add_node(known.depth + 1, draw(known.path, 1), feature).total = minus(
-            known.total, known.left
-        )
+        for side in range(2):
+            child = self.add_node(parent)
+            child.depth, child.path_feature = known.depth + 1, feature
+            child.path = draw(known.path, side)
+            child.total = minus(known.total, known.left) if side else known.left
+            child.lower = known.middle if known.direction == 2 * side - 1 else known.lower
+            child.upper = known.middle if known.direction == 1 - 2 * side else known.upper
 
-    cdef Growth* add_node(self, int32_t depth, uint64_t path, int32_t path_feature) noexcept:
+    cdef Growth* add_node(self, int32_t parent) noexcept:
         cdef Growth* added = &self.growth_at[self.size]
-        added.path, added.path_feature = path, path_feature
-        added.gain, added.depth, added.slot, added.is_applied = 0, depth, NO_SLOT, False
+        added.gain, added.parent, added.slot, added.is_applied = 0, parent, NO_SLOT, False
         self.node_at[self.size].left = 0
         self.size += 1
         return added

@@ -33,6 +33,12 @@ cdef inline double score(Sums sums, Penalty penalty) noexcept nogil:
     return size * size / (sums.hessian + penalty.l2)
 
 
+cdef inline double score_at(Sums sums, Penalty penalty, double value) noexcept nogil:
+    """The score of a leaf that is held to that value."""
+    cdef double slope = sums.gradient * value + penalty.l1 * fabs(value)
+    return -2 * slope - (sums.hessian + penalty.l2) * value * value
+
+
 cdef inline double bound_scores(
     double gradient, double hessian, double total_gradient, double total_hessian, Penalty penalty
 ) noexcept nogil:

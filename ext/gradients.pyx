@@ -5,17 +5,22 @@ from cpu cimport dispatched, inlined
 from cython.parallel cimport prange, threadid
 from libc.float cimport FLT_MIN
 from libc.stdint cimport int32_t, int64_t, uint64_t
-from losses cimport BLOCK, LOGISTIC, SQUARED, softmax_totals
-from pages cimport Page, output_start
-from rules cimport (
-    Derivatives,
-    draw,
-    draw_share,
-    exp,
-    logistic_derivatives,
-    softmax_derivatives,
-    squared_derivatives,
+from losses cimport (
+    BLOCK,
+    CUSTOM,
+    MEANS,
+    VOTES,
+    Rows,
+    Softmax,
+    derive,
+    part_of,
+    rows_in,
+    times_drawn,
+    weigh,
 )
+from pages cimport Page, output_start
+from records cimport first_record
+from rules cimport draw, draw_share, exp
 
 
 # The columns of a spread, as ooboost/growing/fixed_point.py reads them. The first two are the
@@ -24,16 +29,21 @@ cdef enum:
     HIGHEST, NEGATED_LOWEST, COUNT, EXPONENT_SUM, EXPONENT_SQUARES, SPREAD_SIZE
 
 
-# Mirrors Sample in ooboost/growing/shard.py.
-cdef struct Sample:
+# See Recipe and Sample in ooboost/growing/shard.py.
+cdef struct Recipe:
+    int rule
+    double setting
+    double positive_weight
+    bint is_first_order
+    const double* centers
     uint64_t key
     double share
+    bint with_replacement
 
 
 def compute_gradients(
-    int loss, const Page[::1] pages, int64_t n_outputs, const double[::1] margins,
-    const double[::1] labels, const double[::1] weights, float[::1] gradients, sample,
-    int n_threads,
+    recipe, sample, page_records, int64_t n_outputs, margins, labels, weights,
+    float[::1] gradients, int n_threads,
 ):
     """Writes (gradient, hessian) pairs. Returns spreads, as [thread, output, which, column].
 
@@ -42,69 +52,95 @@ def compute_gradients(
     spreads = np.zeros((n_threads, n_outputs + 2, 2, SPREAD_SIZE), np.int64)  # 2: no shared line
     spreads[..., NEGATED_LOWEST] = -0x7fffffff
     cdef int64_t[:, :, :, ::1] view = spreads
-    cdef bint weighted = weights is not None
-    cdef int64_t blocks_a_page = 0, task, start, at
+    cdef Rows rows = rows_in(margins, labels, weights)
+    cdef int64_t blocks_a_page = 0, n_pages = len(page_records), task, start
+    cdef const Page* pages = <Page*>first_record(page_records, sizeof(Page))
     cdef const Page* page
-    cdef Sample drawing = Sample(draw(sample.key, 0), sample.share)
-    for task in range(pages.shape[0]):
+    cdef Recipe job = Recipe(
+        recipe.rule, recipe.setting, recipe.positive_weight, recipe.is_first_order,
+        NULL, draw(sample.key, 0), sample.share, sample.with_replacement,
+    )
+    if recipe.centers is not None:
+        job.centers = <double*>first_record(recipe.centers, 8)
+    for task in range(n_pages):
         blocks_a_page = max(blocks_a_page, (pages[task].n_rows + BLOCK - 1) // BLOCK)
     for task in prange(
-        pages.shape[0] * blocks_a_page, nogil=True, schedule="static", num_threads=n_threads
+        n_pages * blocks_a_page, nogil=True, schedule="static", num_threads=n_threads
     ):
         page = &pages[task // blocks_a_page]
         start = task % blocks_a_page * BLOCK
         if start < page.n_rows:
-            at = output_start(page, 0, n_outputs) + start
             compute_block(
-                loss, &margins[at], page.n_rows, n_outputs, min(BLOCK, page.n_rows - start),
-                &labels[page.first_row + start],
-                &weights[page.first_row + start] if weighted else NULL, drawing,
-                page.first_row + start,
-                &gradients[2 * at], &view[threadid(), 0, 0, 0],
+                &job, part_of(rows_of_page(rows, page, n_outputs), start, BLOCK),
+                page.first_row + start, &gradients[2 * (output_start(page, 0, n_outputs) + start)],
+                &view[threadid(), 0, 0, 0],
             )
     return spreads[:, :n_outputs]
 
 
+cdef inline Rows rows_of_page(Rows rows, const Page* page, int64_t n_outputs) noexcept nogil:
+    cdef Rows own = part_of(rows, page.first_row, page.n_rows)
+    own.margins = rows.margins + output_start(page, 0, n_outputs)
+    own.stride, own.n_outputs = page.n_rows, n_outputs
+    return own
+
+
 cdef dispatched compute_block(
-    int loss, const double* margins, int64_t stride, int64_t n_outputs, int64_t size,
-    const double* labels, const double* weights, Sample sample, int64_t first_row, float* pairs,
-    int64_t* spreads,
+    const Recipe* job, Rows rows, int64_t first_row, float* pairs, int64_t* spreads
 ) noexcept nogil:
-    cdef double[BLOCK] gradient, hessian, highest, total, drawn
-    cdef double damping
-    cdef Derivatives found
-    cdef int64_t row, output
-    if sample.share < 1:
+    cdef double[BLOCK] gradient, hessian, weights
+    cdef Softmax sums
+    cdef int64_t row, output, size = rows.size
+    cdef double share = job.share
+    cdef uint64_t key = job.key
+    if share < 1 or job.with_replacement or job.positive_weight != 1 or job.rule == VOTES:
+        weigh(&rows, job.positive_weight, weights)
+    if job.with_replacement:
         for row in range(size):
-            drawn[row] = 1.0 if draw_share(sample.key, first_row + row) < sample.share else 0.0
-        for row in range(0 if weights == NULL else size):
-            drawn[row] *= weights[row]
-        weights = drawn
-    if loss == SQUARED:
+            weights[row] *= times_drawn(draw_share(key, first_row + row), share, True)
+    elif share < 1:
         for row in range(size):
-            found = squared_derivatives(margins[row], labels[row])
-            gradient[row], hessian[row] = found.gradient, found.hessian
-        store(gradient, hessian, weights, size, pairs, spreads)
-    elif loss == LOGISTIC:
-        for row in range(size):
-            found = logistic_derivatives(margins[row], labels[row])
-            gradient[row], hessian[row] = found.gradient, found.hessian
-        store(gradient, hessian, weights, size, pairs, spreads)
-    else:
-        damping = n_outputs / (n_outputs - 1.0)
-        softmax_totals(margins, stride, n_outputs, size, highest, total)
-        for output in range(n_outputs):
+            weights[row] *= times_drawn(draw_share(key, first_row + row), share, False)
+    if job.rule == VOTES:
+        weigh_by_votes(&rows, job.setting, weights)
+    for output in range(rows.n_outputs):
+        if job.rule == CUSTOM:
             for row in range(size):
-                found = softmax_derivatives(
-                    exp(margins[output * stride + row] - highest[row]) / total[row],
-                    1.0 if labels[row] == output else 0.0,
-                    damping,
-                )
-                gradient[row], hessian[row] = found.gradient, found.hessian
-            store(
-                gradient, hessian, weights, size, pairs + 2 * output * stride,
-                spreads + 2 * output * SPREAD_SIZE,
-            )
+                gradient[row], hessian[row] = pairs[2 * row], max(FLT_MIN, pairs[2 * row + 1])
+        elif job.rule == MEANS or job.rule == VOTES:
+            differ_from(&rows, output, job.centers[output], gradient)
+        else:
+            derive(job.rule, job.setting, &rows, output, &sums, gradient, hessian)
+        for row in range(size if job.is_first_order else 0):
+            hessian[row] = 1
+        store(gradient, hessian, rows.weights, size, pairs, spreads)
+        pairs += 2 * rows.stride
+        spreads += 2 * SPREAD_SIZE
+
+
+cdef inline inlined weigh_by_votes(const Rows* rows, double least, double* weights) noexcept nogil:
+    """AdaBoost's weights, which fall with the votes for a row's class. The highest is 1."""
+    cdef double[BLOCK] votes
+    cdef int64_t row
+    for row in range(rows.size):
+        if rows.n_outputs == 1:
+            votes[row] = rows.margins[row] * (rows.labels[row] - 0.5)
+        else:
+            votes[row] = rows.margins[<int64_t>rows.labels[row] * rows.stride + row]
+    for row in range(rows.size):
+        weights[row] *= exp(least - votes[row])
+
+
+cdef inline inlined differ_from(
+    const Rows* rows, int64_t output, double center, double* gradient
+) noexcept nogil:
+    """With several outputs, each one's label is whether the row has its class."""
+    cdef int64_t row
+    for row in range(rows.size):
+        if rows.n_outputs == 1:
+            gradient[row] = center - rows.labels[row]
+        else:
+            gradient[row] = center - (1.0 if rows.labels[row] == output else 0.0)
 
 
 cdef union Single:
@@ -137,10 +173,11 @@ cdef inline inlined widen_spread(
     cdef int64_t row
     for row in range(size):
         magnitude = values[row].bits & 0x7fffffff
-        exponent = magnitude >> 23
+        # A hessian at its floor stands for 0, and says nothing of the precision that is needed.
+        exponent = magnitude >> 23 if magnitude >> 24 else 0
         highest = max(highest, magnitude)
         lowest = min(lowest, magnitude if magnitude else 0x7fffffff)
-        count += magnitude != 0
+        count += exponent != 0
         total += exponent
         squares += exponent * exponent
     spread[HIGHEST] = max(spread[HIGHEST], highest)

@@ -14,6 +14,12 @@ cdef struct Growth:
     double gain  # 0 while it has no split
     int64_t n_rows
     uint64_t path  # a hash of the turns that lead to it
+    # Its value must lie between these. Below a monotone split, `middle` bounds both children.
+    double lower
+    double upper
+    double middle
+    int32_t direction
+    int32_t parent
     int32_t depth
     int32_t slot  # where its histogram is kept
     int32_t is_applied  # whether the shard has divided its rows between its children

@@ -13,6 +13,7 @@ from cells cimport (
     add_rows,
     add_squares,
     gather,
+    make_tallies,
     move_cells,
     unpack_features,
 )
@@ -54,7 +55,8 @@ SCRATCH_BYTES = sizeof(Scratch)
 cdef class HistogramBuilder:
     """For a sweep, call `begin`, then `add_pages` for each window, then `finish`.
 
-    Each thread adds into its own row of `cells`, which is all zeros between sweeps.
+    Each thread adds into its own row of `cells`, which is all zeros between sweeps. A node
+    has a plane of cells for each output of the tree, and perhaps one more for a tally.
     """
 
     cdef:
@@ -64,7 +66,7 @@ cdef class HistogramBuilder:
         uint8_t[:, ::1] scratch
         uint16_t[::1] order
         float[::1] gradients
-        int64_t n_cells, n_outputs, output, node_words
+        int64_t n_cells, n_outputs, output, width, n_planes, plane_words, node_words
         int n_threads
         bint is_sampled
         FixedPoint fixed
@@ -73,7 +75,7 @@ cdef class HistogramBuilder:
         const int32_t* nodes
         const int32_t* slots
         int64_t* histograms
-        int64_t n_routes, n_nodes, histogram_words
+        int64_t n_routes, n_nodes, slot_words, plane_bins
         int64_t[:, ::1] unflushed  # rows in each thread's cells, for each node
         int64_t[:, ::1] offsets  # of each node's gradients in a thread's scratch
         uint8_t[::1] is_blank
@@ -87,33 +89,36 @@ cdef class HistogramBuilder:
     def __dealloc__(self):
         openmp.omp_destroy_lock(&self.flush_lock)
 
-    def __init__(self, placements, tiles, n_cells, cells, scratch, order, gradients, n_outputs):
+    def __init__(self, layout, cells, most_nodes, scratch, order, gradients, n_outputs):
+        placements = layout.placements
         by_digit = np.lexsort((-placements["radix"], -placements["divisor"]))
-        self.placements, self.tiles, self.n_cells = placements[by_digit], tiles, n_cells
+        self.placements, self.tiles = placements[by_digit], layout.tiles
+        self.n_cells = layout.n_cells
         self.cells, self.scratch, self.n_threads = cells, scratch, len(scratch)
         self.order, self.gradients, self.n_outputs = order, gradients, n_outputs
-        most_nodes = cells.shape[1] // (2 * n_cells)
         # Padded, so that threads do not share cache lines.
         self.unflushed, self.offsets = np.zeros((2, self.n_threads, most_nodes + 16), np.int64)
         self.is_blank = np.zeros(most_nodes, np.uint8)
         self.squares = np.zeros((self.n_threads, 16), np.int64)
 
-    def start_tree(self, output, fixed, is_sampled):
-        self.output, self.is_sampled = output, is_sampled
+    def start_tree(self, planes, fixed):
+        self.output, self.width, self.is_sampled = planes.output, planes.width, planes.is_sampled
+        self.n_planes = planes.width + planes.has_tally
         self.fixed = FixedPoint(fixed.gradient_scale, fixed.hessian_scale, fixed.shift)
         self.square_scale = fixed.square_scale
-        self.node_words = self.n_cells * (1 if self.fixed.shift else 2)
+        self.plane_words = self.n_cells * (1 if self.fixed.shift else 2)
+        self.node_words = self.n_planes * self.plane_words
 
     def begin(self, routes, nodes, histograms, slots, bint overwrite):
         """Sums of `nodes` go to `histograms[slots]`, replacing what is there if `overwrite`."""
-        if len(nodes) > self.is_blank.shape[0]:
+        if len(nodes) > min(self.is_blank.shape[0], self.cells.shape[1] // self.node_words):
             raise ValueError("too many nodes for one sweep")
         self.in_use = (routes, nodes, histograms, slots)
         self.routes, self.n_routes = <Route*>first_record(routes, sizeof(Route)), len(routes)
         self.nodes, self.n_nodes = <int32_t*>first_record(nodes, 4), len(nodes)
         self.slots = <int32_t*>first_record(slots, 4)
         self.histograms = <int64_t*>first_record(histograms, 8)
-        self.histogram_words = histograms.strides[0] // 8
+        self.slot_words, self.plane_bins = histograms.strides[0] // 8, histograms.shape[2]
         memset(&self.is_blank[0], overwrite, self.n_nodes)
 
     def add_pages(self, page_records, span_records):
@@ -162,25 +167,27 @@ cdef class HistogramBuilder:
     cdef void add_page(
         self, const Page* page, const Page* later, Span* spans, int64_t thread
     ) noexcept nogil:
-        cdef int64_t index
+        cdef int64_t index, plane
         for index in range(self.n_routes):
             self.split(page, spans, index, thread)
         self.place_nodes(page, spans, thread)
-        for index in range(self.n_nodes):
-            self.gather_node(page, spans, index, thread)
-        for index in range(self.tiles.shape[0]):
-            self.add_tile(page, later, index, thread)
+        for plane in range(self.n_planes):
+            for index in range(self.n_nodes):
+                self.gather_node(page, spans, index, plane, thread)
+            for index in range(self.tiles.shape[0]):
+                self.add_tile(page, later, index, plane, thread)
 
     cdef void share_page(self, const Page* page, const Page* later, Span* spans) noexcept nogil:
         """As `add_page`, with all threads on the first one's cells, each in its own columns."""
-        cdef int64_t index
+        cdef int64_t index, plane
         for index in prange(self.n_routes, schedule="dynamic", num_threads=self.n_threads):
             self.split(page, spans, index, threadid())
         self.place_nodes(page, spans, 0)
-        for index in prange(self.n_nodes, schedule="dynamic", num_threads=self.n_threads):
-            self.gather_node(page, spans, index, 0)
-        for index in prange(self.tiles.shape[0], schedule="static", num_threads=self.n_threads):
-            self.add_tile(page, later, index, 0)
+        for plane in range(self.n_planes):
+            for index in prange(self.n_nodes, schedule="dynamic", num_threads=self.n_threads):
+                self.gather_node(page, spans, index, plane, 0)
+            for index in prange(self.tiles.shape[0], schedule="static", num_threads=self.n_threads):
+                self.add_tile(page, later, index, plane, 0)
 
     cdef void split(
         self, const Page* page, Span* spans, int64_t route, int64_t thread
@@ -197,7 +204,7 @@ cdef class HistogramBuilder:
             spans[0] = Span(0, page.n_rows)
         elif self.nodes[0] == 0:
             order_drawn_first(
-                page, self.pairs_of(page), &self.order[page.first_row], spans,
+                page, self.pairs_of(page, 0), &self.order[page.first_row], spans,
                 &self.scratch_of(thread).partition,
             )
         for node in range(self.n_nodes):
@@ -205,30 +212,40 @@ cdef class HistogramBuilder:
             self.offsets[thread, node + 1] = self.offsets[thread, node] + span.stop - span.start
 
     cdef void gather_node(
-        self, const Page* page, const Span* spans, int64_t node, int64_t thread
+        self, const Page* page, const Span* spans, int64_t node, int64_t plane, int64_t thread
     ) noexcept nogil:
         cdef int64_t n_rows = self.offsets[thread, node + 1] - self.offsets[thread, node]
         cdef uint16_t* rows = self.rows_of(thread, node)
-        cdef float* pairs = self.pairs_of(page)
-        # A narrow cell has room for one full page of rows.
+        cdef int64_t* values = self.values_of(thread, node)
+        if plane == self.width:
+            make_tallies(values, n_rows, self.fixed.shift)
+            return
+        cdef float* pairs = self.pairs_of(page, plane)
+        if plane == 0:
+            self.make_room(thread, node, n_rows)
+        if self.nodes[node] == 0:
+            add_squares(pairs, page.n_rows, self.square_scale, &self.squares[thread, 0])
+            gather(pairs, NULL, page.n_rows, self.fixed, values)
+        if rows != NULL:
+            memcpy(rows, &self.order[page.first_row] + spans[self.nodes[node]].start, 2 * n_rows)
+            gather(pairs, rows, n_rows, self.fixed, values)
+
+    cdef void make_room(self, int64_t thread, int64_t node, int64_t n_rows) noexcept nogil:
+        """A narrow cell has room for one full page of rows."""
         if self.fixed.shift and self.unflushed[thread, node] + n_rows > MAX_PAGE_ROWS:
             openmp.omp_set_lock(&self.flush_lock)
             self.clear_if_blank(node)
             self.flush(thread, node)
             openmp.omp_unset_lock(&self.flush_lock)
         self.unflushed[thread, node] += n_rows
-        if self.nodes[node] == 0:
-            add_squares(pairs, page.n_rows, self.square_scale, &self.squares[thread, 0])
-            gather(pairs, NULL, page.n_rows, self.fixed, self.values_of(thread, node))
-        if rows != NULL:
-            memcpy(rows, &self.order[page.first_row] + spans[self.nodes[node]].start, 2 * n_rows)
-            gather(pairs, rows, n_rows, self.fixed, self.values_of(thread, node))
 
     cdef void add_tile(
-        self, const Page* page, const Page* later, int64_t index, int64_t thread
+        self, const Page* page, const Page* later, int64_t index, int64_t plane, int64_t thread
     ) noexcept nogil:
         cdef const Tile* tile = &self.tiles[index]
         cdef int64_t node, first = 0, n_nodes = self.n_nodes
+        if plane:
+            later = NULL
         cdef Lookahead ahead = self.look_ahead(page, later, index, thread)
         cdef Listing listing
         cdef Run run
@@ -240,6 +257,7 @@ cdef class HistogramBuilder:
             elif run.wide:
                 run.n_codes = min(run.n_codes, WIDE_CODES)
             run.cells = &self.cells[thread, (tile.first_cell + first * BYTE_CODES) << run.wide]
+            run.cells += plane * self.plane_words
             for node in range(n_nodes):
                 run.rows, run.values = self.rows_of(thread, node), self.values_of(thread, node)
                 run.n_rows = self.offsets[thread, node + 1] - self.offsets[thread, node]
@@ -258,7 +276,7 @@ cdef class HistogramBuilder:
 
     cdef void fetch_row_state(self, const Page* page, int64_t part) noexcept nogil:
         """Fetches a share of a later page's order and gradients, one for each tile and node."""
-        cdef const float* pairs = self.pairs_of(page)
+        cdef const float* pairs = self.pairs_of(page, 0)
         cdef const uint16_t* order = &self.order[page.first_row]
         cdef int64_t line, n_parts = self.tiles.shape[0] * self.n_nodes
         cdef int64_t n_lines = 2 * page.n_rows // LINE
@@ -303,25 +321,27 @@ cdef class HistogramBuilder:
 
     cdef void flush(self, int64_t thread, int64_t node) noexcept nogil:
         cdef int64_t* cells = &self.cells[thread, node * self.node_words]
+        cdef int64_t plane
         if self.unflushed[thread, node] == 0:
             return
-        unpack_features(
-            cells, &self.placements[0], self.placements.shape[0], self.fixed.shift,
-            self.histogram_of(node),
-        )
+        for plane in range(self.n_planes):
+            unpack_features(
+                cells + plane * self.plane_words, &self.placements[0], self.placements.shape[0],
+                self.fixed.shift, self.histogram_of(node) + 2 * plane * self.plane_bins,
+            )
         memset(cells, 0, 8 * self.node_words)
         self.unflushed[thread, node] = 0
 
     cdef void clear_if_blank(self, int64_t node) noexcept nogil:
         if self.is_blank[node]:
-            memset(self.histogram_of(node), 0, 8 * self.histogram_words)
+            memset(self.histogram_of(node), 0, 16 * self.n_planes * self.plane_bins)
             self.is_blank[node] = False
 
     cdef inline int64_t* histogram_of(self, int64_t node) noexcept nogil:
-        return self.histograms + self.slots[node] * self.histogram_words
+        return self.histograms + self.slots[node] * self.slot_words
 
-    cdef inline float* pairs_of(self, const Page* page) noexcept nogil:
-        return &self.gradients[2 * output_start(page, self.output, self.n_outputs)]
+    cdef inline float* pairs_of(self, const Page* page, int64_t plane) noexcept nogil:
+        return &self.gradients[2 * output_start(page, self.output + plane, self.n_outputs)]
 
     cdef inline Scratch* scratch_of(self, int64_t thread) noexcept nogil:
         return <Scratch*>&self.scratch[thread, 0]

@@ -5,14 +5,19 @@ from candidates cimport (
     LOWEST_LEVELS,
     ONE_LEVEL,
     THRESHOLD,
+    Candidate,
     Limits,
     Search,
+    add_planes,
     offer,
     offer_both_ways,
+    pruning_bar,
+    start_planes,
 )
 from cpu cimport dispatched, inlined
 from gain cimport Penalty, Sums, bound_scores, plus
-from libc.stdint cimport INT32_MAX, int32_t, int64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
+from libc.string cimport memset
 
 
 cdef enum:
@@ -144,31 +149,61 @@ cdef inline dispatched search_single_levels(
         bound_levels(search, bins + first, size, Sums(0, 0), penalty, bounds)
         if missing.hessian != 0:
             bound_levels(search, bins + first, size, missing, penalty, other_bounds)
-        bar = search.best.gain + search.score
+        bar = pruning_bar(search)
         for index in range(size):
             if bounds[index] < bar and (missing.hessian == 0 or other_bounds[index] < bar):
                 continue
             if bins[first + index].hessian != 0:
+                start_planes(search, bins, n_levels)
+                add_planes(search, bins + first + index, search.lefts)
                 offer_both_ways(
                     search, bins[first + index], missing, penalty, search.limits.min_hessian,
                     ONE_LEVEL, first + index,
                 )
-                bar = search.best.gain + search.score
+                bar = pruning_bar(search)
         first += size
+
+
+cdef inline void search_sets(
+    Search* search, const Sums* bins, int32_t n_levels, Common* common, int32_t kind, Sums missing,
+    Penalty penalty, int64_t min_set,
+) noexcept nogil:
+    cdef const Limits* limits = search.limits
+    cdef int32_t[MAX_SET_LEVELS + 1] ranked
+    cdef int32_t position, n_ranked = min(limits.max_set_levels, (common.size + 1) // 2)
+    cdef int64_t level, added = 0, least = least_level_hessian(search, kind)
+    cdef double own_score = search.score
+    cdef Sums left = Sums(0, 0)
+    rank_levels(common, kind, n_ranked, ranked)
+    start_planes(search, bins, n_levels)
+    for level in range(n_levels if limits.n_planes > 1 else 0):
+        if bins[level].hessian < least:
+            add_planes(search, bins + level, search.missings)
+    for position in range(n_ranked):
+        left = plus(left, bins[ranked[position]])
+        add_planes(search, bins + ranked[position], search.lefts)
+        # Sets grow by enough rows between candidates that noise has few to choose from.
+        if left.hessian - added >= min_set:
+            added = left.hessian
+            search.score = own_score + choice_cost(search, common.size, position + 1)
+            offer_both_ways(
+                search, left, missing, penalty, max(limits.min_hessian, min_set), kind, position + 1
+            )
+    search.score = own_score
 
 
 cdef inline void search_levels(
     Search* search, const Sums* bins, int32_t n_bins, Common common
 ) noexcept nogil:
     cdef const Limits* limits = search.limits
-    cdef int32_t[MAX_SET_LEVELS + 1] ranked
-    cdef int32_t kind, position, n_ranked, n_levels = n_bins - 1
-    cdef Sums left, missing = bins[n_levels]
+    cdef int32_t kind, plane, n_levels = n_bins - 1
+    cdef Sums unused = Sums(0, 0), missing = bins[n_levels]
     cdef Penalty penalty = limits.penalty
-    cdef int64_t added, min_set = <int64_t>min(limits.min_set_rows * search.hessian_a_row, 9e18)
+    cdef int64_t min_set = <int64_t>min(limits.min_set_rows * search.hessian_a_row, 9e18)
     cdef double own_score = search.score
     cdef bint has_sets = n_levels > limits.max_one_hot_levels
 
+    start_planes(search, bins, n_levels)
     offer(search, missing, penalty, limits.min_hessian, THRESHOLD, 0, True)
     if has_sets:
         penalty.l2 += limits.set_l2
@@ -177,21 +212,38 @@ cdef inline void search_levels(
     search.score = own_score
     if not has_sets or min_set > search.total.hessian // 2:
         return
+    for plane in range(limits.n_outputs):
+        search.offered.plane = plane
+        list_common(
+            search, bins + plane * limits.plane_bins, n_levels, &common,
+            &unused if plane else &missing,
+        )
+        for kind in range(LOWEST_LEVELS, HIGHEST_LEVELS + 1):
+            search_sets(search, bins, n_levels, &common, kind, missing, penalty, min_set)
 
-    list_common(search, bins, n_levels, &common, &missing)
-    n_ranked = min(limits.max_set_levels, (common.size + 1) // 2)
-    for kind in range(LOWEST_LEVELS, HIGHEST_LEVELS + 1):
-        rank_levels(&common, kind, n_ranked, ranked)
-        left = Sums(0, 0)
-        added = 0
-        for position in range(n_ranked):
-            left = plus(left, bins[ranked[position]])
-            # Sets grow by enough rows between candidates that noise has few to choose from.
-            if left.hessian - added >= min_set:
-                added = left.hessian
-                search.score = own_score + choice_cost(search, common.size, position + 1)
-                offer_both_ways(
-                    search, left, missing, penalty, max(limits.min_hessian, min_set), kind,
-                    position + 1,
-                )
-    search.score = own_score
+
+cdef inline void write_sets(
+    const Search* search, Candidate best, const Sums* bins, int32_t n_levels, Common common,
+    uint8_t* left,
+) noexcept nogil:
+    """The bits of the levels that go left, and then of those that go right."""
+    cdef int32_t[MAX_SET_LEVELS + 1] ranked
+    cdef Sums rare = Sums(0, 0)
+    cdef uint8_t* right = left + (n_levels + 7) // 8
+    cdef int64_t least = least_level_hessian(
+        search, ONE_LEVEL if best.kind == THRESHOLD else best.kind
+    )
+    cdef int32_t index, level, n_left = 0
+    memset(left, 0, 2 * (right - left))
+    for level in range(n_levels):
+        right[level >> 3] |= (bins[level].hessian >= least) << (level & 7)
+    if best.kind == ONE_LEVEL:
+        ranked[0], n_left = best.position, 1
+    elif best.kind != THRESHOLD:
+        n_left = best.position
+        list_common(search, bins + best.plane * search.limits.plane_bins, n_levels, &common, &rare)
+        rank_levels(&common, best.kind, n_left, ranked)
+    for index in range(n_left):
+        level = ranked[index]
+        left[level >> 3] |= 1 << (level & 7)
+        right[level >> 3] &= ~(1 << (level & 7))

@@ -1,4 +1,4 @@
-"""Finds each row's leaf, and adds its values to the row's margins."""
+"""Finds each row's leaf, and adds its values to the row's margins, or marks the row with it."""
 import numpy as np
 
 from cython.parallel cimport prange, threadid
@@ -26,7 +26,9 @@ cdef struct Scratch:
 cdef class LeafFinder:
     """For trees end to end, in which `left` counts from the start of the first.
 
-    `routes` has each tree's splits in turn, parents first. `values` is [node, part].
+    `routes` has each tree's splits in turn, parents first. `values` is [node, part], and goes to
+    the row state's margins. Or it has each leaf's number, which goes over the gradients, as
+    refits.pyx reads them.
     """
 
     cdef:
@@ -36,14 +38,15 @@ cdef class LeafFinder:
         uint8_t[::1] is_split
         const double[:, ::1] values
         double[::1] margins
+        int32_t[::1] marks
         uint8_t[:, ::1] scratch
         Span* own_spans
 
-    def __init__(self, routes, values, margins, n_outputs, scratch):
+    def __init__(self, routes, values, margins, marks, n_outputs, scratch):
         if scratch.shape[1] < sizeof(Scratch):
             raise ValueError("the scratch space is too small")
         self.values, self.margins, self.n_outputs = values, margins, n_outputs
-        self.scratch, self.is_split = scratch, bytearray(len(values))
+        self.marks, self.scratch, self.is_split = marks, scratch, bytearray(len(values))
         spans = np.empty((len(scratch), len(values)), np.int64)
         self.own_spans, self.in_use = <Span*>first_record(spans, sizeof(Span)), (routes, spans)
         self.routes, self.n_routes = <Route*>first_record(routes, sizeof(Route)), len(routes)
@@ -71,12 +74,19 @@ cdef class LeafFinder:
         cdef Span* spans = <Span*>first_record(span_records, sizeof(Span))
         cdef int64_t index, n_pages = len(page_records), n_spans = span_records.shape[1]
         cdef int n_threads = self.scratch.shape[0]
+        cdef bint adds = self.marks is None
         for index in prange(n_pages, nogil=True, schedule="static", num_threads=n_threads):
             self.find_last_leaves(
                 pages + index, spans + index * n_spans, &order[pages[index].first_row], n_applied,
                 settled, is_sampled, threadid(),
             )
-            self.add_values(pages + index, output, threadid())
+            if adds:
+                self.add_values(pages + index, output, threadid())
+            else:
+                self.write_marks(
+                    pages + index, output, &order[pages[index].first_row],
+                    spans[index * n_spans].stop, threadid(),
+                )
 
     cdef void add_trees_to(
         self, const Page* page, const int64_t[::1] roots, const int32_t[::1] outputs, int64_t thread
@@ -144,6 +154,19 @@ cdef class LeafFinder:
             margins = &self.margins[output_start(page, output + part, self.n_outputs)]
             for row in range(page.n_rows):
                 margins[row] += values[leaf_of[row] * width]
+
+    cdef void write_marks(
+        self, const Page* page, int64_t output, const uint16_t* order, int64_t n_drawn,
+        int64_t thread,
+    ) noexcept nogil:
+        cdef const int32_t* leaf_of = self.scratch_of(thread).leaf_of
+        cdef int32_t* marks = &self.marks[2 * output_start(page, output, self.n_outputs)]
+        cdef const double* numbers = &self.values[0, 0]
+        cdef int64_t row
+        for row in range(page.n_rows):
+            marks[2 * row] = <int32_t>numbers[leaf_of[row]]
+        for row in range(n_drawn, page.n_rows):
+            marks[2 * order[row]] = ~marks[2 * order[row]]
 
     cdef inline Scratch* scratch_of(self, int64_t thread) noexcept nogil:
         return <Scratch*>&self.scratch[thread, 0]

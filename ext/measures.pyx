@@ -6,18 +6,47 @@ import numpy as np
 cimport rules
 from cpu cimport dispatched
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int64_t, uint64_t
-from losses cimport BLOCK, LOGISTIC, SQUARED, softmax_totals
-from rules cimport bits_of, exp, logistic_loss, sigmoid, squared_loss
-
-
-cdef enum:
-    DIGITS = 72  # of 32 bits each, which together span every double
+from digits cimport DIGITS, add_digits
+from libc.stdint cimport int64_t
+from losses cimport (
+    BLOCK,
+    SOFTMAX,
+    Rows,
+    Softmax,
+    apply_loss,
+    part_of,
+    rows_in,
+    sigmoid,
+    sum_softmax,
+)
+from records cimport first_record
+from rules cimport exp
 
 
 def log(double x):
     """The logarithm that the kernels use, which is the same on every platform."""
     return rules.log(x)
+
+
+def logs(values):
+    return apply_to_each(values, True)
+
+
+def exps(values):
+    return apply_to_each(values, False)
+
+
+cdef apply_to_each(values, bint takes_log):
+    results = np.array(values, float, order="C")
+    if results.size:
+        log_or_exp(<double*>first_record(results, 8), results.size, takes_log)
+    return results
+
+
+cdef dispatched log_or_exp(double* values, int64_t size, bint takes_log) noexcept nogil:
+    cdef int64_t index
+    for index in range(size):
+        values[index] = rules.log(values[index]) if takes_log else exp(values[index])
 
 
 cdef class ExactSum:
@@ -31,25 +60,20 @@ cdef class ExactSum:
     def add(self, const double[::1] values):
         digits = np.zeros((1, DIGITS), np.int64)
         cdef int64_t[:, ::1] view = digits
-        if values.shape[0]:
-            add_digits(&values[0], values.shape[0], &view[0, 0])
+        cdef int64_t row
+        for row in range(values.shape[0]):
+            add_digits(values[row], &view[0, 0])
         self.carry(digits)
 
-    def add_losses(
-        self, int loss, const double[:, ::1] margins, const double[::1] labels,
-        const double[::1] weights, int n_threads,
-    ):
+    def add_losses(self, int loss, double setting, margins, labels, weights, int n_threads):
         """Adds each row's loss, times its weight. `margins` is [output, row]."""
         digits = np.zeros((n_threads, DIGITS), np.int64)
         cdef int64_t[:, ::1] view = digits
-        cdef int64_t block, start, n_rows = labels.shape[0]
-        cdef bint weighted = weights is not None
-        for block in prange((n_rows + BLOCK - 1) // BLOCK, nogil=True, num_threads=n_threads):
-            start = block * BLOCK
+        cdef Rows rows = rows_in(margins, labels, weights)
+        cdef int64_t block
+        for block in prange((rows.size + BLOCK - 1) // BLOCK, nogil=True, num_threads=n_threads):
             add_block_losses(
-                loss, &margins[0, start], margins.shape[1], margins.shape[0],
-                min(BLOCK, n_rows - start), &labels[start], &weights[start] if weighted else NULL,
-                &view[threadid(), 0],
+                loss, setting, part_of(rows, block * BLOCK, BLOCK), &view[threadid(), 0]
             )
         self.carry(digits)
 
@@ -63,45 +87,26 @@ cdef class ExactSum:
         return Fraction(self.scaled, 1 << int(1075))
 
 
-cdef inline void add_digits(const double* values, int64_t size, int64_t* digits) noexcept nogil:
-    cdef int64_t row, bits, exponent, sign
-    cdef uint64_t mantissa, high
-    cdef int64_t* digit
-    for row in range(size):
-        bits = bits_of(values[row])
-        exponent = (bits >> 52) & 0x7ff
-        mantissa = (bits & 0xfffffffffffffLL) | (<int64_t>(exponent != 0) << 52)
-        exponent += exponent == 0
-        sign = (bits >> 63) | 1
-        digit = digits + (exponent >> 5)
-        high = mantissa >> (32 - (exponent & 31))
-        digit[0] += sign * <int64_t>((mantissa << (exponent & 31)) & 0xffffffffULL)
-        digit[1] += sign * <int64_t>(high & 0xffffffffULL)
-        digit[2] += sign * <int64_t>(high >> 32)
-
-
 cdef dispatched add_block_losses(
-    int loss, const double* margins, int64_t stride, int64_t n_outputs, int64_t size,
-    const double* labels, const double* weights, int64_t* digits,
+    int loss, double setting, Rows rows, int64_t* digits
 ) noexcept nogil:
-    cdef double[BLOCK] losses, highest
+    cdef double[BLOCK] losses
+    cdef Softmax sums
     cdef int64_t row
-    if loss == SQUARED:
-        for row in range(size):
-            losses[row] = squared_loss(margins[row], labels[row])
-    elif loss == LOGISTIC:
-        for row in range(size):
-            losses[row] = logistic_loss(margins[row], labels[row])
+    if loss == SOFTMAX:
+        sum_softmax(&rows, &sums)
+        for row in range(rows.size):
+            losses[row] = rules.log(sums.total[row])
+        for row in range(rows.size):
+            losses[row] += (
+                sums.highest[row] - rows.margins[<int64_t>rows.labels[row] * rows.stride + row]
+            )
     else:
-        softmax_totals(margins, stride, n_outputs, size, highest, losses)
-        for row in range(size):
-            losses[row] = rules.log(losses[row])
-        for row in range(size):
-            losses[row] += highest[row] - margins[<int64_t>labels[row] * stride + row]
-    if weights != NULL:
-        for row in range(size):
-            losses[row] *= weights[row]
-    add_digits(losses, size, digits)
+        apply_loss(loss, setting, &rows, losses, NULL)
+    for row in range(0 if rows.weights == NULL else rows.size):
+        losses[row] *= rows.weights[row]
+    for row in range(rows.size):
+        add_digits(losses[row], digits)
 
 
 def probabilities(const double[:, ::1] margins, int n_threads):
@@ -120,15 +125,16 @@ def probabilities(const double[:, ::1] margins, int n_threads):
 cdef dispatched block_probabilities(
     const double* margins, int64_t stride, int64_t n_outputs, int64_t size, double* out
 ) noexcept nogil:
-    cdef double[BLOCK] highest, total
+    cdef Rows rows = Rows(margins, stride, n_outputs, size, NULL, NULL)
+    cdef Softmax sums
     cdef int64_t row, output
     if n_outputs == 1:
         for row in range(size):
             out[row] = sigmoid(margins[row])
         return
-    softmax_totals(margins, stride, n_outputs, size, highest, total)
+    sum_softmax(&rows, &sums)
     for output in range(n_outputs):
         for row in range(size):
             out[output * stride + row] = (
-                exp(margins[output * stride + row] - highest[row]) / total[row]
+                exp(margins[output * stride + row] - sums.highest[row]) / sums.total[row]
             )

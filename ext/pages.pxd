@@ -12,6 +12,7 @@ cdef enum:
 
 cdef struct Page:
     uint64_t address
+    uint64_t values  # the address of its raw numbers, if the store keeps them; see values.pxd
     int64_t first_row
     int32_t n_rows
     int32_t capacity  # its rows and some padding; a tile takes this many times its row's bytes

@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 from listing cimport Listing, gallop, listing_of
 from pages cimport AHEAD, LISTED, MAX_PAGE_ROWS, Page, Tile, codes_of
+from values cimport Values, values_in_bin
 
 
 cdef struct Span:
@@ -20,6 +21,10 @@ cdef struct Route:
     int32_t offset
     int32_t n_codes
     int64_t usual
+    # Where the threshold lies inside a bin: that bin's key, or else -1, and where it goes.
+    double threshold
+    int32_t key
+    int32_t implied_left
 
 
 cdef struct PartitionScratch:
@@ -87,6 +92,19 @@ cdef inline void look_up_listed(
             listed += 1
 
 
+cdef inline void look_up_values(
+    const Page* page, const Route* route, const uint16_t* rows, int64_t n_rows, uint8_t* goes_left
+) noexcept nogil:
+    """Turns round the rows whose number is on the other side from their bin's implied one."""
+    cdef Values listed = values_in_bin(page, route.key)
+    cdef int64_t entry, index = 0
+    for entry in range(listed.size):
+        if (listed.values[entry] < route.threshold) != route.implied_left:
+            index = gallop(rows, index, n_rows, listed.rows[entry])
+            if index < n_rows and rows[index] == listed.rows[entry]:
+                goes_left[index >> 3] ^= 1 << (index & 7)
+
+
 cdef inline uint32_t look_up_few(
     const uint8_t* codes, int64_t step, bint is_long, const uint8_t* table, const uint16_t* rows,
     int64_t n_rows,
@@ -134,8 +152,15 @@ cdef inline inlined look_up_and_deal(
 ) noexcept nogil:
     """Unless `n_left` is NULL, it deals whole eights, and leaves bits for the other rows only."""
     cdef int64_t eight
-    if route.tile.code_bytes == LISTED:
-        look_up_listed(page, route, rows, n_rows, goes_left)
+    if route.tile.code_bytes == LISTED or route.key >= 0:
+        if route.tile.code_bytes == LISTED:
+            look_up_listed(page, route, rows, n_rows, goes_left)
+        else:
+            look_up_tiled(
+                page, route, route.tile.code_bytes == 2, rows, n_rows, goes_left, NULL, NULL
+            )
+        if route.key >= 0:
+            look_up_values(page, route, rows, n_rows, goes_left)
         for eight in range(0 if n_left == NULL else n_rows >> 3):
             n_left[0] += deal_eight(
                 rows + 8 * eight, goes_left[eight], rows + n_left[0], right + 8 * eight - n_left[0]

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from rules cimport nearest_integer
 
 
-# Mirrors BUCKET in ooboost/auc.py.
+# Mirrors BUCKET in ooboost/metrics/curves.py.
 cdef struct Bucket:
     double lowest
     double highest
@@ -12,14 +12,17 @@ cdef struct Bucket:
 
 
 def fill_buckets(
-    const double[::1] scores, const double[::1] labels, const double[::1] weights,
-    double weight_scale, const double[::1] lows, const double[::1] highs, Bucket[:, ::1] buckets,
+    const double[::1] scores, const double[::1] negatives, const double[::1] positives,
+    const double[::1] scales, const double[::1] lows, const double[::1] highs,
+    Bucket[:, ::1] buckets,
 ):
-    """Cuts each range, ends included, into one row of equal buckets. The ranges are sorted."""
-    cdef int64_t row, first, size, half, part, weight = 1, n_parts = buckets.shape[1]
+    """Cuts each range, ends included, into one row of equal buckets. The ranges are sorted.
+
+    A row's negative and positive weight are each rounded at their own scale.
+    """
+    cdef int64_t row, first, size, half, part, n_parts = buckets.shape[1]
     cdef double score
     cdef Bucket* bucket
-    cdef bint weighted = weights is not None
     with nogil:
         for row in range(scores.shape[0]):
             score = scores[row]
@@ -32,8 +35,7 @@ def fill_buckets(
                 continue
             part = <int64_t>((score - lows[first]) / (highs[first] - lows[first]) * n_parts)
             bucket = &buckets[first, min(n_parts - 1, part)]
-            if weighted:
-                weight = nearest_integer(weights[row] * weight_scale)
-            (&bucket.negative)[labels[row] != 0] += weight
+            bucket.negative += nearest_integer(negatives[row] * scales[0])
+            bucket.positive += nearest_integer(positives[row] * scales[1])
             bucket.lowest = min(bucket.lowest, score)
             bucket.highest = max(bucket.highest, score)

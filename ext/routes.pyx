@@ -1,6 +1,7 @@
 """Restates a tree's splits as look-up tables over stored codes."""
 import numpy as np
 
+from bins cimport find_bin
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from pages cimport BYTE_CODES, LISTED, MAX_TILE_BYTES, Page, Placement
 from partition cimport Route, Span, bit_at, look_up_sides
@@ -10,7 +11,7 @@ from routing cimport Node, goes_left
 TILE = np.dtype([(name, "i4") for name in ("start", "row_bytes", "code_bytes", "first_cell")])
 ROUTE = np.dtype([
     ("table", "u8"), ("node", "i4"), ("left", "i4"), ("tile", TILE), ("offset", "i4"),
-    ("n_codes", "i4"), ("usual", "i8"),
+    ("n_codes", "i4"), ("usual", "i8"), ("threshold", "f8"), ("key", "i4"), ("implied_left", "i4"),
 ])
 LISTED_TILE = LISTED
 MOST_TILE_BYTES = MAX_TILE_BYTES
@@ -20,13 +21,16 @@ cdef enum:
     PROBES = 32  # rows looked at, for one split in one page
 
 
-def make_routes(
-    tree, const uint8_t[::1] level_sets, const int32_t[::1] splits, places,
-    const double[::1] bin_values,
-):
+def make_routes(tree, const uint8_t[::1] level_sets, const int32_t[::1] splits, places, bins):
     """Returns the routes, and the tables that they point into, which must outlive them."""
     cdef const Node* nodes = <Node*>first_record(tree, sizeof(Node))
     cdef const Placement* placements = <Placement*>first_record(places, sizeof(Placement))
+    cdef bint has_values = bins.implied is not None
+    cdef const double* lowest = <double*>first_record(bins.values, 8)
+    cdef const double* bin_values = lowest
+    if has_values:
+        bin_values = <double*>first_record(bins.implied, 8)
+    cdef const int64_t* first_keys = <int64_t*>first_record(bins.first_keys, 8)
     cdef const Node* node
     cdef const Placement* place
     cdef int64_t index, code, run, size = 0
@@ -42,8 +46,14 @@ def make_routes(
         place = &placements[node.feature]
         route_view[index] = Route(
             <uint64_t>table, splits[index], node.left, place.tile, place.offset, place.n_codes,
-            place.usual,
+            place.usual, node.threshold, -1, False,
         )
+        if has_values and node.level_bytes == 0 and first_keys[node.feature] >= 0:
+            bin_index = find_bin(node.threshold, lowest + place.first_bin, place.n_bins - 1)
+            if node.threshold > lowest[place.first_bin + bin_index]:
+                route_view[index].key = first_keys[node.feature] + bin_index
+                side = bin_values[place.first_bin + bin_index] < node.threshold
+                route_view[index].implied_left = side
         code = digit = 0
         while code < place.n_codes:
             bin_index = place.n_bins - 1 if digit == place.missing else digit
@@ -92,8 +102,8 @@ def probe_sides(
     return sides
 
 
-def count_rows(span_records, const int32_t[::1] nodes):
-    counts = np.zeros(nodes.shape[0], np.int64)
+def count_rows(span_records, const int32_t[::1] nodes, counts):
+    """Adds to `counts`."""
     cdef int64_t* totals = <int64_t*>first_record(counts, 8)
     cdef const Span* spans = <Span*>first_record(span_records, sizeof(Span))
     cdef int64_t _page, index, n_spans = span_records.shape[1]
@@ -101,4 +111,3 @@ def count_rows(span_records, const int32_t[::1] nodes):
         for index in range(nodes.shape[0]):
             totals[index] += spans[nodes[index]].stop - spans[nodes[index]].start
         spans += n_spans
-    return counts

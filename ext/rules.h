@@ -14,7 +14,6 @@
 #define OOB_ROUNDER 6755399441055744.0
 #define OOB_LN2_HIGH 6.93147180369123816490e-01
 #define OOB_LN2_LOW 1.90821492927058770002e-10
-#define OOB_LEAST_HESSIAN 1e-16
 
 OOB_RULE int64_t oob_bits(double value) {
     int64_t bits;
@@ -64,43 +63,6 @@ OOB_RULE double oob_log(double x) {
     double even = 1.0 / 5 + s4 * (1.0 / 9 + s4 * (1.0 / 13 + s4 * (1.0 / 17 + s4 * (1.0 / 21))));
     double series = 2.0 * (s + s * (s2 * odd + s4 * even));
     return twos * OOB_LN2_HIGH + (series + twos * OOB_LN2_LOW);
-}
-
-typedef struct {
-    double gradient, hessian;
-} oob_derivatives;
-
-OOB_RULE oob_derivatives oob_floor_hessian(double gradient, double hessian) {
-    oob_derivatives result = {gradient, hessian < OOB_LEAST_HESSIAN ? OOB_LEAST_HESSIAN : hessian};
-    return result;
-}
-
-OOB_RULE oob_derivatives oob_squared_derivatives(double margin, double label) {
-    oob_derivatives result = {margin - label, 1.0};
-    return result;
-}
-
-OOB_RULE double oob_squared_loss(double margin, double label) {
-    return (margin - label) * (margin - label);
-}
-
-OOB_RULE double oob_sigmoid(double margin) { return 1.0 / (1.0 + oob_exp(-margin)); }
-
-OOB_RULE oob_derivatives oob_logistic_derivatives(double margin, double label) {
-    /* Both probabilities come from the odds, so neither loses digits to 1 - p. */
-    double odds_against = oob_exp(-margin);
-    double positive = 1.0 / (1.0 + odds_against), negative = odds_against * positive;
-    return oob_floor_hessian(positive * (1.0 - label) - negative * label, positive * negative);
-}
-
-OOB_RULE double oob_logistic_loss(double margin, double label) {
-    double above = margin > 0.0 ? margin : 0.0, size = margin > 0.0 ? margin : -margin;
-    return (above - margin * label) + oob_log(1.0 + oob_exp(-size));
-}
-
-/* `damping` is K / (K - 1) for K classes: the K trees of a round each move every probability. */
-OOB_RULE oob_derivatives oob_softmax_derivatives(double share, double is_label, double damping) {
-    return oob_floor_hessian(share - is_label, damping * share * (1.0 - share));
 }
 
 /* A draw that depends on its arguments alone (the SplitMix64 finalizer). */

@@ -14,7 +14,7 @@ def is_sound_page(
     int64_t n_cells,
 ):
     """The content must be long enough for its tiles."""
-    cdef Page page = Page(<uint64_t>&content[0], 0, n_rows, capacity)
+    cdef Page page = Page(<uint64_t>&content[0], 0, 0, n_rows, capacity)
     cdef int64_t index, own_cells
     for index in range(tiles.shape[0]):
         own_cells = tiles[index + 1].first_cell if index + 1 < tiles.shape[0] else n_cells

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ooboost.errors import DataError, FormatError, OOBoostError, ParameterError, ResourceError
 
 if TYPE_CHECKING:
-    from ooboost.api import Changes, Model, Store, inspect, load, open_store, prepare, train
+    from ooboost.api import Changes, Model, Round, Store, inspect, load, open_store, prepare, train
 
 __all__ = [
     "Changes",
@@ -16,6 +16,7 @@ __all__ = [
     "OOBoostError",
     "ParameterError",
     "ResourceError",
+    "Round",
     "Store",
     "inspect",
     "load",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ooboost.boosting.job import run_job
+from ooboost.boosting.watching import Round
 from ooboost.errors import ParameterError
 from ooboost.files import PathLike
 from ooboost.inspection.subjects import inspect
@@ -18,7 +19,17 @@ from ooboost.store.ingest import ingest
 from ooboost.store.roles import open_labelled_table
 from ooboost.store.store import Store
 
-__all__ = ["Changes", "Model", "Store", "inspect", "load", "open_store", "prepare", "train"]
+__all__ = [
+    "Changes",
+    "Model",
+    "Round",
+    "Store",
+    "inspect",
+    "load",
+    "open_store",
+    "prepare",
+    "train",
+]
 
 
 def prepare(data: Any, path: PathLike, target: Any = None, **options: Any) -> Store:

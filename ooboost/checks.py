@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+Metric = str | Callable[..., Any]
+
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt])(?:i?b)?", re.IGNORECASE)
 
 
@@ -47,14 +49,12 @@ def number(least: float = -math.inf, *, exclusive: bool = False) -> Check:
     return Check(f"a number{bounds}", "X", settle)
 
 
-def share(*, may_be_zero: bool = False, may_be_one: bool = True) -> Check:
+def share(*, may_be_zero: bool = False) -> Check:
     def settle(value: Any) -> float:
         value = float(value)
-        is_inside = 0 < value < 1 or (value == 0 and may_be_zero) or (value == 1 and may_be_one)
-        return _insist(is_inside, value)
+        return _insist(0 < value <= 1 or (value == 0 and may_be_zero), value)
 
-    lowest, highest = "from" if may_be_zero else "above", "up to" if may_be_one else "below"
-    return Check(f"a number {lowest} 0 and {highest} 1", "X", settle)
+    return Check(f"a number {'from 0' if may_be_zero else 'above 0,'} up to 1", "X", settle)
 
 
 def one_of(*choices: str) -> Check:
@@ -64,11 +64,44 @@ def one_of(*choices: str) -> Check:
     return Check("one of " + ", ".join(choices), "|".join(choices), settle)
 
 
-def several_of(*choices: str) -> Check:
-    def settle(value: Any) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(map(one_of(*choices).settle, _listed(value))))
+def between(lowest: float, highest: float) -> Check:
+    def settle(value: Any) -> float:
+        return _insist(lowest < float(value) < highest, float(value))
 
-    return Check("any of " + ", ".join(choices), "NAMES", settle)
+    return Check(f"a number between {lowest:g} and {highest:g}", "X", settle)
+
+
+def or_function(check: Check) -> Check:
+    def settle(value: Any) -> Any:
+        return value if callable(value) else check.settle(value)
+
+    return Check(f"{check.expects}, or a function", "NAME", settle)
+
+
+def metrics(*choices: str) -> Check:
+    def settle_one(value: Any) -> Metric:
+        if isinstance(value, str) and re.fullmatch(r"ndcg@[1-9]\d{0,8}", value.lower()):
+            return value.lower()
+        return or_function(one_of(*choices)).settle(value)
+
+    def settle(value: Any) -> tuple[Metric, ...]:
+        return tuple(dict.fromkeys(map(settle_one, _listed(value))))
+
+    return Check(f"any of {', '.join(choices)}, ndcg@K, or functions", "NAMES", settle)
+
+
+def _directions(value: Any) -> dict[str, int]:
+    _insist(isinstance(value, Mapping), value)
+    return {str(name): whole(-1, 1).settle(each) for name, each in value.items()}
+
+
+def _name_lists(value: Any) -> list[list[str]]:
+    _insist(not any(isinstance(each, str) for each in _listed(value)), value)
+    return [list(map(str, each)) for each in value]
+
+
+def _functions(value: Any) -> tuple[Callable[..., Any], ...]:
+    return tuple(_insist(callable(each), each) for each in _listed(value))
 
 
 def _listed(value: Any) -> list[Any]:
@@ -105,9 +138,12 @@ def _column(value: Any) -> Any:
 
 ANYTHING = Check("anything", "VALUE", lambda value: value)
 COLUMN = Check("a column's name, or an array with a value for each row", "NAME", _column)
+DIRECTIONS = Check("a dict of 1 (rising) or -1 (falling) by column", "COLUMN=1|-1", _directions)
 FLAG = Check("True or False", "", lambda value: bool(_insist(value in (True, False), value)))
+FUNCTIONS = Check("functions", "MODULE:NAME", _functions)
 MODEL = Check("a model, or its path", "MODEL", lambda value: value)
 NAMES = Check("names of columns", "NAMES", lambda value: tuple(map(str, _listed(value))))
+NAME_LISTS = Check("lists of names of columns", "NAMES", _name_lists)
 PATH = Check("a path", "PATH", lambda value: os.path.expanduser(os.fspath(value)))
 SENTINELS = Check("values, or a dict of values by column", "[COLUMN=]VALUES", _sentinels)
 SIZE = Check("a size such as 512MB or 2GB", "SIZE", _size)

@@ -6,6 +6,9 @@ import csv
 import dataclasses
 import json
 import os
+import pkgutil
+import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -16,8 +19,10 @@ from ooboost import checks
 from ooboost.errors import OOBoostError, ParameterError
 from ooboost.params import (
     INSPECT_GROUPS,
+    OBJECTIVES,
     PREPARE_GROUPS,
     RESOURCES,
+    ROLES,
     SCORE_GROUPS,
     TRAIN_GROUPS,
     fields_of,
@@ -28,6 +33,7 @@ from ooboost.signals import unwinding_on_signals
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _INTERRUPTED = 130
+_XGBOOST_NAMES = ("binary:", "count:", "multi:", "rank:", "reg:")
 
 
 def _split_names(_context: object, _option: object, given: Sequence[str]) -> list[str] | None:
@@ -43,6 +49,40 @@ def _split_sentinels(_context: object, _option: object, given: Sequence[str]) ->
     return by_column or None
 
 
+def _split_lists(context: object, option: object, given: Sequence[str]) -> list[Any] | None:
+    return [_split_names(context, option, [each]) or [] for each in given] or None
+
+
+def _split_pairs(context: object, option: object, given: Sequence[str]) -> dict[str, str] | None:
+    return (
+        dict(each.rpartition("=")[::2] for each in _split_names(context, option, given) or ())
+        or None
+    )
+
+
+def _import_function(name: str | None) -> Any:
+    """MODULE:NAME is the user's own function, from the current folder or any other on the path."""
+    if name is None or not re.fullmatch(r"[\w.]+:[\w.]+", name) or name.startswith(_XGBOOST_NAMES):
+        return name
+    sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise click.BadParameter(f"Cannot import {name}: {error}.") from None
+
+
+def _import_functions(context: object, option: object, given: Sequence[str]) -> list[Any] | None:
+    return list(map(_import_function, _split_names(context, option, given) or ())) or None
+
+
+_SPLITTERS = {
+    checks.SENTINELS: _split_sentinels,
+    checks.NAMES: _split_names,
+    checks.NAME_LISTS: _split_lists,
+    checks.DIRECTIONS: _split_pairs,
+}
+
+
 def _option(field: dataclasses.Field[Any]) -> Callable[[Function], Function]:
     check, name = field.metadata["check"], field.name.replace("_", "-")
     shown = "" if field.default in (None, ()) else f"  [default: {field.default}]"
@@ -55,10 +95,15 @@ def _option(field: dataclasses.Field[Any]) -> Callable[[Function], Function]:
         return click.option(f"--{name}/--no-{name}", default=None, help=settings["help"])
     if field.name == "valid":
         settings |= {"multiple": True, "metavar": "DATA", "callback": lambda *a: list(a[2]) or None}
-    elif check is checks.SENTINELS:
-        settings |= {"multiple": True, "callback": _split_sentinels}
-    elif check.metavar == "NAMES":
-        settings |= {"multiple": True, "callback": _split_names}
+    elif field.name == "objective":
+        settings |= {
+            "callback": lambda *a: _import_function(a[2]),
+            "metavar": "|".join([*OBJECTIVES, "MODULE:NAME"]),
+        }
+    elif field.name in ("metrics", "callbacks"):
+        settings |= {"multiple": True, "callback": _import_functions}
+    elif check in _SPLITTERS:
+        settings |= {"multiple": True, "callback": _SPLITTERS[check]}
     return click.option(f"--{name}", **settings)
 
 
@@ -198,11 +243,11 @@ def truncate(model: str, n_rounds: int, out: str) -> None:
     "--output",
     default="response",
     show_default=True,
-    metavar="response|margin|label|leaf",
+    metavar="response|rate|margin|label|leaf",
     help="What to write for each row.",
 )
 @_first_rounds
-@_parameters(SCORE_GROUPS)
+@_parameters(SCORE_GROUPS, "offset", "exposure")
 def predict(
     model: str, data: Sequence[str], out: str, keep: list[str] | None, **options: Any
 ) -> None:
@@ -219,7 +264,7 @@ def predict(
 @click.argument("data", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @_first_rounds
-@_parameters(SCORE_GROUPS, "target", "weight", "metrics")
+@_parameters(SCORE_GROUPS, *ROLES, "metrics")
 def evaluate(model: str, data: Sequence[str], as_json: bool, **options: Any) -> None:
     """Print the metrics of MODEL on DATA."""
     found = ooboost.load(model).evaluate(_data(data), **options)

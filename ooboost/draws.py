@@ -11,6 +11,8 @@ import xxhash
 class Purpose(enum.IntEnum):
     ROWS = 0
     FEATURES = 1
+    DROPOUT = 2
+    SKIPPING = 3
 
 
 def draw_key(seed: int, purpose: Purpose, round_index: int, output: int = 0) -> int:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ooboost import checks
-from ooboost.checks import Check, number, one_of, several_of, share, whole
+from ooboost.checks import Check, Metric, between, number, one_of, or_function, share, whole
 from ooboost.errors import ParameterError, did_you_mean
 
 COLUMNS, READING, BINS, LOSS, ENSEMBLE = "Columns", "Reading", "Bins", "Loss", "Ensemble"
@@ -21,22 +21,46 @@ TRAIN_GROUPS = (
 )
 PREPARE_GROUPS = (COLUMNS, READING, BINS, RESOURCES)
 INSPECT_GROUPS = (COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, SAMPLING, RESOURCES)
-# Those that a model keeps.
-KEPT_GROUPS = (BINS, ENSEMBLE, TREES, SAMPLING)
 SCORE_GROUPS = (READING, RESOURCES)
+
+ROLES = ("target", "weight", "offset", "exposure", "group")
+# The parameter of each loss that has one.
+LOSS_SETTINGS = {
+    "huber": "huber_slope",
+    "quantile": "quantile_alpha",
+    "tweedie": "tweedie_variance_power",
+}
+OBJECTIVES = (
+    *("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"),
+    *("binary", "exponential", "multiclass", "lambdarank"),
+)
+BOOSTERS = ("gbtree", "dart", "forest", "adaboost", "friedman")
+METRICS = (
+    *("rmse", "mae", "huber", "quantile", "poisson", "gamma", "tweedie", "logloss", "exponential"),
+    *("accuracy", "auc", "gini", "average_precision", "ndcg"),
+)
 
 DEFAULT_DEPTH = 6
 DEFAULT_LEAVES = 31
 DEFAULT_BINS = 255
+_DEPTHS = {"forest": 16, "adaboost": 1}
+# Defaults that a booster or an objective changes.
+_DEFAULTS_OF: dict[Any, dict[str, Any]] = {
+    "forest": {"learning_rate": 1.0, "reg_lambda": 0.0, "bootstrap": True},
+    "adaboost": {"learning_rate": 1.0, "reg_lambda": 0.0, "min_child_weight": 0.0},
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), {"max_delta_step": 0.7}),  # noqa: RUF024
+}
 
 # What XGBoost, LightGBM and CatBoost call our parameters.
 _OTHER_SPELLINGS = {
+    "booster": "boosting boosting_type",
     "categorical": "cat_features categorical_feature",
     "colsample_bylevel": "rsm",
     "colsample_bynode": "feature_fraction_bynode max_features",
     "colsample_bytree": "feature_fraction sub_feature",
     "early_stopping_rounds": "early_stopping early_stopping_round n_iter_no_change",
     "gamma": "min_gain_to_split min_split_gain min_split_loss",
+    "group": "group_column group_id qid",
     "init_model": "xgb_model input_model",
     "learning_rate": "eta shrinkage_rate",
     "max_bins": "border_count max_bin",
@@ -44,10 +68,13 @@ _OTHER_SPELLINGS = {
     "max_leaves": "max_leaf_nodes num_leaves",
     "metrics": "eval_metric metric",
     "min_cat_samples": "min_data_per_group",
-    "min_child_weight": "min_child_samples min_data_in_leaf min_sum_hessian_in_leaf",
+    "min_child_samples": "min_data_in_leaf min_samples_leaf",
+    "min_child_weight": "min_sum_hessian_in_leaf",
     "n_estimators": "iterations max_iter num_boost_round num_iterations num_round num_trees",
     "n_threads": "n_jobs nthread num_threads thread_count",
     "objective": "loss loss_function",
+    "offset": "base_margin baseline init_score",
+    "rate_drop": "drop_rate",
     "reg_alpha": "alpha lambda_l1",
     "reg_lambda": "l2_leaf_reg lambda lambda_l2",
     "seed": "random_seed random_state",
@@ -58,14 +85,23 @@ _OTHER_SPELLINGS = {
     "weight": "sample_weight weight_column",
 }
 _OTHER_VALUES = {
+    "booster=gbdt": "gbtree",
+    "booster=rf": "forest",
     "grow_policy=lossguide": "leafwise",
     "max_depth=-1": "0, for no limit",
     "metrics=binary_logloss": "logloss",
     "metrics=mlogloss": "logloss",
     "metrics=multi_logloss": "logloss",
     "objective=binary:logistic": "binary",
+    "objective=count:poisson": "poisson",
     "objective=multi:softmax": "multiclass",
     "objective=multi:softprob": "multiclass",
+    "objective=rank:ndcg": "lambdarank",
+    "objective=reg:absoluteerror": "absolute_error",
+    "objective=reg:gamma": "gamma",
+    "objective=reg:quantileerror": "quantile",
+    "objective=reg:tweedie": "tweedie",
+    "objective=regression_l1": "absolute_error",
     "objective=reg:squarederror": "squared_error",
     "objective=regression": "squared_error",
 }
@@ -91,6 +127,13 @@ class Params:
         "Columns whose numbers are codes, as names or patterns. Text is always categorical.")
     weight: Any = _param(COLUMNS, None, checks.COLUMN,
         "The column of row weights. Rows of weight 0 are left out.")
+    offset: Any = _param(COLUMNS, None, checks.COLUMN,
+        "A column that is added to the margin, in training and in scoring.")
+    exposure: Any = _param(COLUMNS, None, checks.COLUMN,
+        "A positive column, such as years insured, that multiplies the prediction. It needs a log "
+        "link.")
+    group: Any = _param(COLUMNS, None, checks.COLUMN,
+        "The column of query ids, for lambdarank and NDCG. A group's rows must be together.")
     missing: Mapping[str, list[float | str]] | None = _param(COLUMNS, None, checks.SENTINELS,
         "Values that mean missing, such as -1, in all features or by column. The model keeps them.")
 
@@ -111,23 +154,42 @@ class Params:
     date_format: str | None = _param(READING, None, checks.TEXT,
         "How CSV dates are written, such as %d/%m/%Y.")
 
+    tree_method: str = _param(BINS, "hist", one_of("hist", "exact"),
+        "Split between bins, or between any two distinct values. A store that is prepared for "
+        "exact keeps raw numbers too, and serves both.")
     max_bins: int = _param(BINS, DEFAULT_BINS, whole(2, 65535),
         "The most bins for a numeric column's values. Above 255, a cell takes two bytes.")
     seed: int = _param(BINS, 0, whole(0, 2**63 - 1),
         "Chooses the rows that place the bins, and the rows and features that trees sample.")
 
-    objective: str | None = _param(LOSS, None, one_of("squared_error", "binary", "multiclass"),
+    objective: Any = _param(LOSS, None, or_function(one_of(*OBJECTIVES)),
         "The loss. Unset, two distinct labels mean binary, more text labels multiclass, and other "
         "numbers squared_error.")
     positive_label: Any = _param(LOSS, None, checks.ANYTHING,
         "The class whose probability a binary model gives. Unset, it is 1, true or yes.")
     intercept: float | None = _param(LOSS, None, number(),
         "The starting margin. Unset, the constant with the least loss.")
+    scale_pos_weight: float = _param(LOSS, 1.0, between(1e-6, 1e6),
+        "A factor on the positive rows' weights in training. Metrics leave it out.")
+    quantile_alpha: float = _param(LOSS, 0.5, between(0, 1),
+        "The quantile that the objective quantile predicts.")
+    huber_slope: float = _param(LOSS, 1.0, number(0, exclusive=True),
+        "The error at which the Huber loss turns from squared to linear, in the target's units.")
+    tweedie_variance_power: float = _param(LOSS, 1.5, between(1, 2),
+        "Near 1, Tweedie is like Poisson, and near 2 like gamma.")
 
+    booster: str = _param(ENSEMBLE, "gbtree", one_of(*BOOSTERS),
+        "How trees are fitted and combined. Some change other defaults, as docs/methods.md says.")
     n_estimators: int = _param(ENSEMBLE, 100, whole(1),
         "Boosting rounds, beside those of init_model. A multiclass round grows one tree a class.")
     learning_rate: float = _param(ENSEMBLE, 0.1, number(0, exclusive=True),
         "The factor on each tree's leaf values.")
+    rate_drop: float = _param(ENSEMBLE, 0.1, share(may_be_zero=True),
+        "The chance that a DART round leaves out an earlier one.")
+    skip_drop: float = _param(ENSEMBLE, 0.0, share(may_be_zero=True),
+        "The chance that a DART round leaves out none.")
+    normalize_type: str = _param(ENSEMBLE, "tree", one_of("tree", "forest"),
+        "Whether DART weighs a new round like one of those left out, or like all of them.")
 
     grow_policy: str = _param(TREES, "depthwise", one_of("depthwise", "leafwise"),
         "Split level by level, or always the leaf that gains most.")
@@ -139,12 +201,21 @@ class Params:
         "depth-wise.")
     min_child_weight: float = _param(TREES, 1.0, number(0),
         "The least sum of hessians in a child.")
+    min_child_samples: int = _param(TREES, 1, whole(0),
+        "The least rows in a child, counted exactly. That costs time, unless hessians are equal.")
     reg_lambda: float = _param(TREES, 1.0, number(0),
         "The L2 penalty on leaf values.")
     reg_alpha: float = _param(TREES, 0.0, number(0),
         "The L1 penalty on leaf values.")
     gamma: float = _param(TREES, 0.0, number(0),
         "The least gain that is worth a split.")
+    max_delta_step: float = _param(TREES, 0.0, number(0),
+        "The largest leaf value, before the learning rate; 0 is no limit. With a log link, it is "
+        "0.7 unless set.")
+    monotone_constraints: Mapping[str, int] | None = _param(TREES, None, checks.DIRECTIONS,
+        "Columns, as names or patterns, with which the prediction may only rise or only fall.")
+    interaction_constraints: list[list[str]] | None = _param(TREES, None, checks.NAME_LISTS,
+        "Groups of columns. Those on a path through a tree must share a group, or be one column.")
     max_cat_to_onehot: int = _param(TREES, 4, whole(0),
         "A column with at most this many levels is split one level against the rest, not by sets.")
     max_cat_threshold: int = _param(TREES, 32, whole(1, 1024),
@@ -161,6 +232,8 @@ class Params:
 
     subsample: float = _param(SAMPLING, 1.0, share(),
         "The chance that a row takes part in a round.")
+    bootstrap: bool = _param(SAMPLING, False, checks.FLAG,
+        "Draw rows with replacement, each subsample times on average.")
     colsample_bytree: float = _param(SAMPLING, 1.0, share(),
         "The share of the features that a tree may use.")
     colsample_bylevel: float = _param(SAMPLING, 1.0, share(),
@@ -172,11 +245,13 @@ class Params:
         "Data to measure after each round. In Python, a dict names several sets.")
     valid_where: str | None = _param(WATCHING, None, checks.TEXT,
         "A SQL condition that picks the validation rows. Unset, where applies to them too.")
-    metrics: tuple[str, ...] = _param(WATCHING, (), several_of("rmse", "logloss", "auc", "gini"),
+    metrics: tuple[Metric, ...] = _param(WATCHING, (), checks.metrics(*METRICS),
         "What to measure: on the validation data, or else on the training rows. Unset, the loss.")
     early_stopping_rounds: int | None = _param(WATCHING, None, whole(1),
         "Stop after this many rounds without a better last metric on the last validation set, "
         "and keep the best round.")
+    callbacks: tuple[Callable[..., Any], ...] = _param(WATCHING, (), checks.FUNCTIONS,
+        "Called after each round. One may change the learning rate, or return True to stop.")
 
     init_model: Any = _param(CONTINUING, None, checks.MODEL,
         "A model to add rounds to. Its parameters and columns become the defaults.")
@@ -196,7 +271,8 @@ class Params:
     @property
     def depth_limit(self) -> int:
         """0 is no limit."""
-        policy_default = DEFAULT_DEPTH if self.grow_policy == "depthwise" else 0
+        usual = _DEPTHS.get(self.booster, DEFAULT_DEPTH)
+        policy_default = usual if self.grow_policy == "depthwise" else 0
         return policy_default if self.max_depth is None else self.max_depth
 
     @property
@@ -205,8 +281,19 @@ class Params:
         policy_default = DEFAULT_LEAVES if self.grow_policy == "leafwise" else 0
         return policy_default if self.max_leaves is None else self.max_leaves
 
+    @property
+    def roles(self) -> dict[str, Any]:
+        return {role: getattr(self, role) for role in ROLES}
+
     def of_groups(self, *groups: str) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields_of(groups)}
+
+
+def kept_params(params: Params) -> dict[str, Any]:
+    """Those that a model keeps. Its columns and objective are kept in other ways."""
+    kept = params.of_groups(BINS, ENSEMBLE, TREES, SAMPLING)
+    kept |= {name: getattr(params, name) for name in ("scale_pos_weight", *LOSS_SETTINGS.values())}
+    return kept | {"metrics": [each for each in params.metrics if isinstance(each, str)]}
 
 
 def fields_of(groups: Collection[str]) -> list[dataclasses.Field[Any]]:
@@ -236,4 +323,6 @@ def settle(given: Mapping[str, Any], groups: Collection[str], job: str) -> Param
             expects, ours = known[name].expects, _OTHER_VALUES.get(f"{name}={value}")
             advice = f" Did you mean {ours}?" if ours else ""
             raise ParameterError(f"{name} must be {expects}, not {value!r}.{advice}") from None
+    for chosen in (settled.get("booster"), settled.get("objective")):
+        settled = _DEFAULTS_OF.get(chosen if isinstance(chosen, str) else None, {}) | settled
     return Params(**settled)

@@ -97,6 +97,8 @@ def require_disk(folder: str | os.PathLike[str], n_bytes: int) -> None:
 
 
 def format_size(n_bytes: float) -> str:
+    if n_bytes < MIB:
+        return f"{math.ceil(n_bytes / 1024)}KB"
     return f"{n_bytes / MIB:.4g}MB" if n_bytes < 1024 * MIB else f"{n_bytes / 1024 / MIB:.1f}GB"
 
 

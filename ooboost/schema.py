@@ -8,6 +8,7 @@ from typing import Any
 
 from ooboost import checks
 from ooboost.errors import insist
+from ooboost.params import ROLES
 
 MAX_CLASSES = 1000
 # Labels times weights must stay well inside float32, which holds the gradients.
@@ -56,18 +57,21 @@ class Schema:
     missing: Missing
     # The columns of the matrix that was trained on, which only their position tells apart.
     array_width: int | None = None
+    offset: str | None = None
+    exposure: str | None = None
+    group: str | None = None
 
     @property
     def roles(self) -> dict[str, str | None]:
         """The column of each role. One that was given as an array is named "(role)"."""
-        return {"target": self.target.name, "weight": self.weight}
+        return {"target": self.target.name} | {role: getattr(self, role) for role in ROLES[1:]}
 
     def to_json(self) -> dict[str, Any]:
         return {
             # A table can have millions of plain numbers, and for those the name is enough.
             "features": [f.name if f.kind == "number" else vars(f) for f in self.features],
             "target": vars(self.target),
-            "weight": self.weight,
+            **{role: getattr(self, role) for role in ROLES[1:]},
             "missing": self.missing,
             "array_width": self.array_width,
         }
@@ -88,6 +92,7 @@ class Schema:
             saved["weight"],
             checks.SENTINELS.settle(dict(saved["missing"])),
             saved["array_width"],
+            *map(saved.get, ROLES[2:]),
         )
         schema._check()
         return schema

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pytest
 
 import ooboost
+import ooboost.params
 from ooboost.boosting.booster import Booster
 from ooboost.objectives import choose_objective
-from ooboost.params import Params
+from ooboost.params import TRAIN_GROUPS, settle
 from ooboost.resources import Resources
 
 ROOT = Path(__file__).parent.parent
@@ -50,19 +51,59 @@ def mixed_table(n_rows, objective="binary", seed=0):
     )
 
 
+def own_loss(labels, margins):
+    return np.tanh(margins - labels), 1.0
+
+
+ALL_OBJECTIVES = (*ooboost.params.OBJECTIVES, "custom")
+METHODS = [
+    *((booster, each) for booster in ("gbtree", "dart") for each in ALL_OBJECTIVES),
+    *(("friedman", each) for each in ALL_OBJECTIVES if each not in ("lambdarank", "custom")),
+    *(("forest", each) for each in OBJECTIVES),
+    *(("adaboost", each) for each in ("binary", "multiclass")),
+]
+
+
+def job_for(objective, n_rows, seed=0, booster="gbtree"):
+    """A mixed table, and the options that use everything that the objective and booster have."""
+    kind = {"exponential": "binary"}.get(objective, objective)
+    table = mixed_table(n_rows, kind if kind in OBJECTIVES else "squared_error", seed)
+    random = np.random.default_rng([seed, 1])
+    options = {"target": "y", "weight": "w", "booster": booster}
+    options["objective"] = own_loss if objective == "custom" else objective
+    options |= {"rate_drop": 0.5} if booster == "dart" else {}
+    options |= {"quantile": {"quantile_alpha": 0.8}, "binary": {"scale_pos_weight": 3}}.get(
+        objective, {}
+    )
+    columns, labels = {}, table["y"].to_numpy()
+    if objective in ("poisson", "gamma", "tweedie"):
+        columns["years"], options["exposure"] = random.uniform(0.1, 2, n_rows), "years"
+        means = np.exp(labels / 4) * columns["years"]
+        columns["y"] = random.gamma(2, means) if objective == "gamma" else random.poisson(means)
+    elif objective == "lambdarank":
+        columns["query"], options["group"] = (random.random(n_rows) < 0.05).cumsum(), "query"
+        columns["y"] = labels.round().clip(0, 4)
+    if objective != "multiclass" and booster not in ("forest", "adaboost"):
+        columns["shift"], options["offset"] = random.normal(0, 0.2, n_rows), "shift"
+    return pa.table(
+        {**dict(zip(table.column_names, table.columns, strict=True)), **columns}
+    ), options
+
+
 def saved_bytes(model, folder):
     model.save(folder / "compared.oob")
     return (folder / "compared.oob").read_bytes()
 
 
-def make_booster(store, objective=None, **options):
-    params = Params(**options)
-    chosen = choose_objective(store.schema.target, objective, None)
+def make_booster(store, **options):
+    params = settle(options, TRAIN_GROUPS, "train")
+    chosen = choose_objective(store.schema.target, params)
     return Booster(store, {}, chosen, params, Resources(params))
 
 
 def margins_of(shard):
-    return np.concatenate([block.margins.T.copy() for block in shard.blocks()])
+    (margins,) = shard.visit(lambda blocks: [block.margins.T.copy() for block in blocks])
+    return np.concatenate(margins)
 
 
 def splits_of(model):

@@ -78,6 +78,21 @@ def test_the_daily_retrain(folder):
     assert len({run("evaluate", *job, "new.csv").stdout for job in jobs}) == 1
 
 
+def test_constraints_and_own_functions(folder, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (folder / "mine.py").write_text(
+        "def loss(y, m): return m - y, 1\ndef stop(state): return state.number == 3\n"
+        "def miss(y, p): return abs(y - p)"
+    )
+    own = ["--objective", "mine:loss", "--metrics", "rmse,mine:miss", "--callbacks", "mine:stop"]
+    groups = ["--interaction-constraints", "x,flag", "--interaction-constraints", "count"]
+    logged = run(*TRAIN, *own, *groups, "--monotone-constraints", "x=1,price=-1").stderr
+    assert re.search(r"train miss 0\.(.|\n)*Saved 3 rounds", logged)
+    params = ooboost.load("model.oob").params
+    assert params["monotone_constraints"] == {"x": 1, "price": -1}
+    assert params["interaction_constraints"] == [["x", "flag"], ["count"]]
+
+
 def test_the_scripts_are_the_same_commands():
     for script, *arguments in (TRAIN, ["predict", "model.oob", "rows.csv", "-o", "scores.csv"]):
         subprocess.run([sys.executable, ROOT / "scripts" / f"{script}.py", *arguments], check=True)

@@ -19,8 +19,8 @@ LAYERS = [
     {"model"},
     {"store"},
     {"readers"},
-    {"auc", "checks", "errors", "files", "metrics", "objectives", "params", "progress"}
-    | {"archive", "draws", "resources", "schema", "signals", "_ext"},
+    {"blocks", "checks", "errors", "files", "metrics", "objectives", "params", "progress"}
+    | {"archive", "draws", "groups", "resources", "schema", "signals", "_ext"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

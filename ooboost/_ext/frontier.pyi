@@ -8,11 +8,13 @@ class Frontier:
     nodes: _Array
     growth: _Array
     level_sets: _Array
+    lefts: _Array
     size: int
     def __init__(
         self,
         node_type: Any,
         level_bytes: int,
+        n_outputs: int,
         best_first: bool,
         max_depth: int,
         max_splits: int,

@@ -5,13 +5,13 @@ from numpy.typing import NDArray
 _Array = NDArray[Any]
 
 def compute_gradients(
-    loss: int,
+    recipe: Any,
+    sample: Any,
     pages: _Array,
     n_outputs: int,
     margins: _Array,
     labels: _Array,
     weights: _Array | None,
     gradients: _Array,
-    sample: Any,
     n_threads: int,
 ) -> _Array: ...

@@ -9,23 +9,17 @@ SCRATCH_BYTES: int
 class HistogramBuilder:
     def __init__(
         self,
-        placements: _Array,
-        tiles: _Array,
-        n_cells: int,
+        layout: Any,
         cells: _Array,
+        most_nodes: int,
         scratch: _Array,
         order: _Array,
         gradients: _Array,
         n_outputs: int,
     ) -> None: ...
-    def start_tree(self, output: int, fixed: Any, is_sampled: bool) -> None: ...
+    def start_tree(self, planes: Any, fixed: Any) -> None: ...
     def begin(
-        self,
-        routes: _Array,
-        nodes: _Array,
-        histograms: _Array,
-        slots: _Array,
-        overwrite: bool,
+        self, routes: _Array, nodes: _Array, histograms: _Array, slots: _Array, overwrite: bool
     ) -> None: ...
     def add_pages(self, pages: _Array, spans: _Array) -> None: ...
     def take_squares(self) -> int: ...

@@ -6,7 +6,13 @@ _Array = NDArray[Any]
 
 class LeafFinder:
     def __init__(
-        self, routes: _Array, values: _Array, margins: _Array, n_outputs: int, scratch: _Array
+        self,
+        routes: _Array,
+        values: _Array,
+        margins: _Array | None,
+        marks: _Array | None,
+        n_outputs: int,
+        scratch: _Array,
     ) -> None: ...
     def add_trees(self, pages: _Array, roots: _Array, outputs: _Array) -> None: ...
     def finish_tree(

@@ -6,9 +6,9 @@ _Array = NDArray[Any]
 
 def fill_buckets(
     scores: _Array,
-    labels: _Array,
-    weights: _Array | None,
-    weight_scale: float,
+    negatives: _Array,
+    positives: _Array,
+    scales: _Array,
     lows: _Array,
     highs: _Array,
     buckets: _Array,

@@ -5,26 +5,41 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ooboost.boosting.checkpoint import Checkpoint, digest
+from ooboost.boosting.methods import METHODS, Boosting
 from ooboost.boosting.plan import open_shards, tree_memory
 from ooboost.boosting.starts import Start
-from ooboost.boosting.watching import Watcher
-from ooboost.draws import Purpose, draw_key
+from ooboost.boosting.watching import Round, Watcher, call_back
 from ooboost.errors import ResourceError
-from ooboost.growing.fixed_point import choose_fixed_point
+from ooboost.groups import check_groups
+from ooboost.growing.constraints import Constraints
 from ooboost.growing.grower import Grower, TreeTooLargeError
-from ooboost.growing.shard import Sample, sum_bins
+from ooboost.growing.shard import sum_bins
+from ooboost.metrics.catalog import choose_metrics, uses_groups
+from ooboost.model.dropouts import DROPOUT, round_weights
 from ooboost.model.ensemble import Ensemble, cut_history
+from ooboost.model.model import Model
 from ooboost.model.profile import MOST_PROFILED_FEATURES, make_profile
-from ooboost.model.tree import Forest, Tree
-from ooboost.objectives import Objective
-from ooboost.params import KEPT_GROUPS, Params
+from ooboost.model.tree import Forest
+from ooboost.objectives import Loss, Objective
+from ooboost.params import Params, kept_params
 from ooboost.progress import Progress, logger
 from ooboost.resources import Resources, format_size
 from ooboost.store.store import CODES, Store
+
+_UNFINISHED = "interruption"
+
+
+class _Stage(NamedTuple):
+    """It is replaced in one step once a round is complete, so an interruption finds it sound."""
+
+    n_rounds: int
+    learning_rate: float
+    is_called_off: bool = False
 
 
 class Booster:
@@ -39,56 +54,63 @@ class Booster:
         checkpoint: Checkpoint | None = None,
     ) -> None:
         self._schema, self._objective, self._params = store.schema, objective, params
-        self._resources, self._checkpoint = resources, checkpoint
+        self._resources, self._checkpoint, n_threads = resources, checkpoint, resources.n_threads
+        has_groups = all(each.schema.group for each in (store, *valid.values()))
+        metrics = choose_metrics(objective, params.metrics, has_groups, params.booster)
+        constraints = Constraints(store.schema.features, params)
         self._plan, shards = open_shards([store, *valid.values()], objective, params, resources)
-        self.shard, self._valid = shards[0], dict(zip(valid, shards[1:], strict=True))
-        self._grower = Grower(self.shard, store.bins, params, self._plan.room, resources.n_threads)
-        self._survey_rows(store)
-        watched = self._valid or ({"train": self.shard} if params.metrics else {})
-        self._watcher = Watcher(watched, objective, params, resources.n_threads)
-        # The rounds from before this run, and its own.
-        self._earlier: Forest | None = None
-        self._rounds: list[list[Tree]] = []
-        if start is not None:
-            self._intercept, self._earlier = start.ensemble.intercept, start.ensemble.forest
+        self.shard, named = shards[0], dict(zip(valid, shards[1:], strict=True))
+        watched = named or ({"train": self.shard} if params.metrics else {})
+        ranked = dict(watched if uses_groups(metrics) else {})
+        ranked |= {"train": self.shard} if objective.loss is Loss.lambdarank else {}
+        for name, shard in ranked.items():
+            check_groups(shard.visit, f"the {name} rows")
+        growing = (constraints, objective.n_outputs, params, self._plan.room, n_threads)
+        grower = Grower(self.shard, store.bins, *growing)
+        self._survey_rows(store, list(valid), grower)
+        method = METHODS.get(params.booster, Boosting)
+        self._method = method(shards, grower, constraints, objective, params, n_threads)
+        if start is None:
+            self._method.begin(bool(store.schema.offset or store.schema.exposure))
+        else:
             for margins, shard in zip(start.margins, shards, strict=True):
                 margins.fill(shard)
-            self._watcher.carry_on(start.ensemble.history, self._earlier.n_rounds)
-        else:
-            if params.intercept is None:
-                self._intercept = objective.best_intercept(self.shard.blocks())
-            else:
-                self._intercept = np.full(objective.n_outputs, params.intercept)
-            for shard in shards:
-                shard.set_margins(self._intercept)
-        self._last_round = self._watcher.n_rounds + params.n_estimators
+            self._method.take_over(start.ensemble)
+        patience, intercept = params.early_stopping_rounds, self._method.origin.intercept
+        self._watcher = Watcher(watched, metrics, objective, intercept, patience, n_threads)
+        self._stage = _Stage(len(self._method.rounds), params.learning_rate)
+        if start is not None:
+            self._watcher.carry_on(start.ensemble.history, self._stage.n_rounds)
+        self._last_round = self._stage.n_rounds + params.n_estimators
         if checkpoint is not None and checkpoint.saved is not None:
             self._resume(checkpoint.saved)
+        self._n_earlier = self._stage.n_rounds
 
-    def _survey_rows(self, store: Store) -> None:
+    def _survey_rows(self, store: Store, valid_names: list[str], grower: Grower) -> None:
         self._profile, checkpoint = None, self._checkpoint
         is_profiled = len(store.schema.features) <= MOST_PROFILED_FEATURES
         if not is_profiled and checkpoint is None:
             return
-        sums = sum_bins(self.shard, self._grower.histograms, are_signed=checkpoint is not None)
+        sums = sum_bins(self.shard, grower.histograms, are_signed=checkpoint is not None)
         if (np.add.reduceat(sums[1], store.bins.starts[:-1]) != store.n_rows).any():
             raise store.damaged(CODES)
         if is_profiled:
             self._profile = make_profile(store.bins, sums[1])
         if checkpoint is not None:
-            outline = [store.schema.to_json(), list(self._valid), store.bins.cuts, sums]
+            outline: list[Any] = [store.schema.to_json(), valid_names, store.bins.cuts, sums]
+            outline += [store.sign_values()] if self._params.tree_method == "exact" else []
             checkpoint.check_rows(digest(itertools.chain(outline, store.numbers_in_order())))
 
     def _resume(self, saved: Ensemble) -> None:
         assert self._checkpoint is not None
-        first, last = self._watcher.n_rounds, min(saved.forest.n_rounds, self._last_round)
-        if saved.schema.to_json() != self._schema.to_json() or last <= first:
+        last = min(saved.forest.n_rounds, self._last_round)
+        if saved.schema.to_json() != self._schema.to_json() or last <= self._stage.n_rounds:
             raise self._checkpoint.other_data("training")
-        self._earlier = saved.forest.rounds(0, last)
-        for shard in (self.shard, *self._valid.values()):
-            shard.add_trees(saved.forest.rounds(first, last))
+        self._method.catch_up(saved.first_rounds(last))
         if not self._watcher.resume(saved.history, last):
             raise self._checkpoint.other_data("validation")
+        is_called_off = saved.stopped_by == "callback" and last == saved.forest.n_rounds
+        self._stage = _Stage(last, saved.params["learning_rate"], is_called_off)
         logger.info("Picking up from round %d of %s", last, self._checkpoint.folder)
 
     def run(self) -> Ensemble:
@@ -110,7 +132,7 @@ class Booster:
             logger.info(
                 "Kept round %d: %s", watcher.best_round, watcher.describe(watcher.best_round)
             )
-        ensemble = self._ensemble(watcher.best_round, stopped_by)
+        ensemble = self._ensemble(watcher.best_round, stopped_by, watcher.n_rounds)
         if len(ensemble.forest.nodes) == len(ensemble.forest):
             cover = ensemble.forest.statistics["cover"][0]
             logger.warning(
@@ -125,54 +147,51 @@ class Booster:
         watcher, model_bytes = self._watcher, 0
         with Progress("Boosting", "rounds", self._last_round, watcher.n_rounds) as progress:
             while not watcher.has_run_out_of_patience:
+                if self._stage.is_called_off:
+                    return "callback"
                 if watcher.n_rounds == self._last_round:
                     return "n_estimators"
                 if model_bytes > self._plan.model_bytes:
                     return "memory"
                 try:
-                    self._rounds.append(self._boost_round(watcher.n_rounds))
+                    self._method.boost(self._stage.learning_rate)
                 except TreeTooLargeError:
-                    if not self._rounds:
+                    if watcher.n_rounds == self._n_earlier:
                         raise
                     return "memory"
-                model_bytes += sum(map(tree_memory, self._rounds[-1]))
+                model_bytes += sum(map(tree_memory, self._method.rounds[-1]))
                 watcher.end_round()
+                self._stage = self._call_back(watcher.n_rounds)
                 progress.advance(1, note=watcher.describe(watcher.n_rounds))
                 if self._checkpoint is not None and self._checkpoint.is_due:
                     self._save()
         return "early_stopping"
 
-    def _boost_round(self, index: int) -> list[Tree]:
-        params, trees = self._params, []
-        sample = Sample(draw_key(params.seed, Purpose.ROWS, index), params.subsample)
-        for output, spreads in enumerate(self.shard.compute_gradients(sample)):
-            fixed = choose_fixed_point(spreads, self.shard.n_rows)
-            key = draw_key(params.seed, Purpose.FEATURES, index, output)
-            trees.append(self._grower.grow(output, fixed, key, params.learning_rate))
-        for shard in self._valid.values():
-            shard.add_trees(Forest.join([trees]))
-        return trees
+    def _call_back(self, number: int) -> _Stage:
+        if not self._params.callbacks:
+            return _Stage(number, self._stage.learning_rate)
+        state = Round(
+            *(number, self._watcher.metrics_of(number), self._stage.learning_rate),
+            model=lambda: Model(self._ensemble(number, _UNFINISHED, number)),
+        )
+        return _Stage(number, *call_back(self._params, state))
 
     def _save(self) -> None:
-        """A round counts once it has been measured, whenever an interruption comes."""
-        n_rounds = self._watcher.n_rounds
+        n_rounds, _, is_called_off = self._stage
         if self._checkpoint is not None and n_rounds > self._n_earlier:
-            self._checkpoint.save(lambda: self._ensemble(n_rounds, "interruption"))
+            stopped_by = "callback" if is_called_off else _UNFINISHED
+            self._checkpoint.save(lambda: self._ensemble(n_rounds, stopped_by, n_rounds))
 
-    @property
-    def _n_earlier(self) -> int:
-        return 0 if self._earlier is None else self._earlier.n_rounds
-
-    def _ensemble(self, n_rounds: int, stopped_by: str) -> Ensemble:
-        forest = self._earlier
-        if n_rounds > self._n_earlier:
-            own = Forest.join(self._rounds[: n_rounds - self._n_earlier], self._n_earlier)
-            forest = own if forest is None else forest.followed_by(own)
-        assert forest is not None
-        kept = self._params.of_groups(*KEPT_GROUPS)
-        kept |= {"n_estimators": self._last_round, "metrics": list(self._params.metrics)}
-        history = cut_history(self._watcher.history, self._watcher.n_rounds)
+    def _ensemble(self, n_rounds: int, stopped_by: str, n_measured: int) -> Ensemble:
+        method = self._method
+        forest = Forest.join(method.rounds[:n_rounds])
+        dropouts = np.array(method.dropouts[:n_rounds], DROPOUT)
+        if len(dropouts):
+            forest = forest.with_weights(round_weights(dropouts))
+        kept = kept_params(self._params)
+        kept |= {"n_estimators": self._last_round, "learning_rate": self._stage.learning_rate}
+        history = cut_history(self._watcher.history, n_measured)
         return Ensemble(
-            *(self._schema, self._objective, self._intercept, forest.rounds(0, n_rounds)),
+            *(self._schema, self._objective, method.origin, forest, dropouts),
             *(kept, history, stopped_by, self._profile),
         )

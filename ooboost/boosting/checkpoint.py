@@ -16,6 +16,7 @@ import xxhash
 from ooboost.archive import reading_archive, write_archive
 from ooboost.errors import DataError, FormatError, ParameterError, ResourceError
 from ooboost.files import check_folder_of, locking
+from ooboost.metrics.catalog import name_of
 from ooboost.model.ensemble import Ensemble, read_ensemble, write_ensemble
 from ooboost.params import TRAIN_GROUPS, Params
 from ooboost.resources import writing_to
@@ -49,14 +50,24 @@ def _describe(params: Params, earlier: Ensemble | None) -> dict[str, Any]:
     job = {
         name: value for name, value in params.of_groups(*TRAIN_GROUPS).items() if name not in _FREE
     }
-    job["init_model"] = earlier and digest(
-        [earlier.schema.to_json(), earlier.intercept, *vars(earlier.forest).values()]
-    )
+    job["init_model"] = earlier and _identify(earlier)
+    job["first_round"] = earlier and earlier.forest.n_rounds
     return dict(json.loads(json.dumps(job, default=_name_of)))
 
 
+def _identify(model: Ensemble) -> str:
+    return digest([model.schema.to_json(), model.origin.intercept, *vars(model.forest).values()])
+
+
+def _has_moved_on(own: dict[str, Any], job: dict[str, Any], saved: Ensemble) -> bool:
+    before, now = own.get("first_round") or 0, job["first_round"] or 0
+    return 0 < before < now and _identify(saved.first_rounds(now)) == job["init_model"]
+
+
 def _name_of(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else getattr(value, "__name__", "an array")
+    if isinstance(value, np.generic):
+        return value.item()
+    return name_of(value) if callable(value) else "an array"
 
 
 @contextlib.contextmanager
@@ -89,6 +100,11 @@ class Checkpoint:
         if self.saved is not None or (folder / _JOB).exists():
             with reading_archive(folder / _JOB, "checkpoint", VERSION) as (header, _):
                 own, self._rows = dict(header["job"]), header["rows"]
+        # The job's own start, where it has since written its rounds over init_model.
+        self.first_rounds: Ensemble | None = None
+        if own and self.saved and _has_moved_on(own, job, self.saved):
+            job |= {name: own[name] for name in ("init_model", "first_round")}
+            self.first_rounds = self.saved.first_rounds(own["first_round"])
         if own != job and own is not None and self.saved is not None:
             name = next(name for name in {**own, **job} if own.get(name) != job.get(name))
             cause = f"{name}={own.get(name)!r}, and this job has {job.get(name)!r}"

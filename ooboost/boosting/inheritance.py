@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from ooboost.errors import DataError, ParameterError
 from ooboost.model.ensemble import Ensemble, read_ensemble
 from ooboost.model.model import Model
-from ooboost.objectives import Objective, choose_objective
-from ooboost.params import Params
+from ooboost.objectives import Loss, Objective, find_positive, named_loss
+from ooboost.params import LOSS_SETTINGS, Params
 from ooboost.readers import Kind
+from ooboost.readers.names import matching_names
 from ooboost.schema import MAX_CLASSES, Feature, Missing, Schema, Target, label_key
 from ooboost.store.changes import shortened
 from ooboost.store.roles import Table, check_columns, match_names
@@ -31,20 +33,34 @@ def inherited_options(earlier: Ensemble) -> dict[str, Any]:
     """The rounds are not among them, or else a daily job would double its model every day."""
     options = {name: value for name, value in earlier.params.items() if name != "n_estimators"}
     roles = {role: name for role, name in earlier.schema.roles.items() if name != f"({role})"}
+    if earlier.objective.loss is not Loss.custom:
+        options["objective"] = earlier.objective.loss.name
     return options | roles | {"missing": earlier.schema.missing or None}
 
 
-def check_loss(earlier: Ensemble, params: Params) -> None:
-    objective = earlier.objective
-    if params.objective not in (None, objective.loss.name):
-        raise _conflict("objective", objective.loss.name, params.objective)
-    if params.positive_label is not None:
-        asked = choose_objective(objective.target, objective.loss.name, params.positive_label)
-        if asked.positive != objective.positive:
-            own = None if objective.positive is None else objective.classes[objective.positive]
-            raise _conflict("positive_label", own, params.positive_label)
-    if params.intercept is not None and (earlier.intercept != params.intercept).any():
-        raise _conflict("intercept", earlier.intercept.squeeze().tolist(), params.intercept)
+def check_params(earlier: Ensemble, params: Params) -> None:
+    objective, intercept = earlier.objective, earlier.origin.intercept
+    if (loss := named_loss(params)) is None:
+        raise ParameterError("init_model has its own loss function, so pass objective again.")
+    if loss is not objective.loss:
+        raise _conflict("objective", objective.loss.name, loss.name)
+    # The old trees would break a new constraint, and new trees must keep an old one.
+    fixed = ["booster", "monotone_constraints", "interaction_constraints", *LOSS_SETTINGS.values()]
+    for name in fixed:
+        if (getattr(params, name) or None) != (earlier.params[name] or None):
+            raise _conflict(name, earlier.params[name], getattr(params, name))
+    if (chosen := params.positive_label) is not None:
+        classes, own = objective.classes, objective.positive
+        if own is None or find_positive(classes, chosen) != own:
+            raise _conflict("positive_label", None if own is None else classes[own], chosen)
+    if params.intercept is not None and (intercept != params.intercept).any():
+        raise _conflict("intercept", intercept.squeeze().tolist(), params.intercept)
+
+
+def _check_shifts(earlier: Ensemble, roles: Mapping[str, str | None]) -> None:
+    for role in ("offset", "exposure"):
+        if (earlier.schema.roles[role] is None) != (roles.get(role) is None):
+            raise _conflict(role, earlier.schema.roles[role], roles.get(role))
 
 
 def _conflict(name: str, own: Any, asked: Any) -> ParameterError:
@@ -64,6 +80,7 @@ def check_table(earlier: Ensemble, table: Table, params: Params) -> None:
     """The features stay the model's, so the options that choose them may only agree with it."""
     source, schema = table.source, earlier.schema
     _check_missing(earlier, params.missing or {})
+    _check_shifts(earlier, table.roles)
     check_columns(table, schema)
     own = {source.resolve(feature.name): feature for feature in schema.features}
     unwanted = {*match_names(params.drop, source), *table.roles.values()}
@@ -98,15 +115,35 @@ def _class_key(label: Any) -> Any:
     return label_key(label) if isinstance(label, str) else label
 
 
-def merge_schemas(earlier: Ensemble, stored: Schema) -> Schema:
-    """A store's schema, with the model's classes, and with its levels after the store's own."""
+def merge_schemas(earlier: Ensemble, stored: Schema, named: Collection[str]) -> Schema:
+    """A store's schema, with the model's classes and spellings, and its levels after the store's.
+
+    A role may be another column than the model's only if it is among those `named`.
+    """
     _check_missing(earlier, stored.missing)
+    _check_shifts(earlier, stored.roles)
+    for role, name in earlier.schema.roles.items():
+        other = stored.roles[role]
+        is_same = name == other or (name and other and matching_names(name, [other]))
+        if not (is_same or role in named or f"({role})" in (name, other)):
+            raise ParameterError(
+                f"init_model has {role}={name!r}, and the store has {role}={other!r}."
+                + f" If that is meant, pass {role}={other!r}." * (other is not None)
+            )
     own = {feature.name: feature for feature in earlier.schema.features}
-    names = {feature.name for feature in stored.features}
+    unmatched = own.keys() - {feature.name for feature in stored.features}
+    respelled = []
+    for feature in stored.features:
+        matches = [] if feature.name in own else matching_names(feature.name, unmatched)
+        if len(matches) == 1:
+            unmatched.remove(matches[0])
+            feature = dataclasses.replace(feature, name=matches[0])
+        respelled.append(feature)
+    names = {feature.name for feature in respelled}
     for name in sorted(names ^ set(own)):
         holder, other = ("init_model", "the store") if name in own else ("the store", "init_model")
         raise DataError(f"Column {name!r} is a feature of {holder}, but not of {other}.")
-    features = tuple(_merge_feature(each, own[each.name]) for each in stored.features)
+    features = tuple(_merge_feature(each, own[each.name]) for each in respelled)
     return dataclasses.replace(
         stored, features=features, target=keep_target(earlier, stored.target)
     )

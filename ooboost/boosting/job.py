@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,12 +15,14 @@ from ooboost.boosting.booster import Booster
 from ooboost.boosting.checkpoint import Checkpoint, opening_checkpoint
 from ooboost.boosting.plan import MODEL_COPIES, estimate_least_memory
 from ooboost.boosting.starts import Start, StartingMargins
+from ooboost.boosting.suitability import check_suitability
 from ooboost.boosting.validation import open_validation
 from ooboost.errors import ParameterError
-from ooboost.metrics import choose_metrics
+from ooboost.growing.constraints import Constraints
+from ooboost.metrics.catalog import choose_metrics
 from ooboost.model.ensemble import Ensemble
 from ooboost.model.recoding import recode
-from ooboost.objectives import Objective, choose_objective
+from ooboost.objectives import Loss, Objective, choose_objective, named_loss
 from ooboost.params import BINS, COLUMNS, READING, TRAIN_GROUPS, Params, settle
 from ooboost.progress import logger, showing_progress
 from ooboost.readers import Kind, Sparsity
@@ -48,17 +51,25 @@ class _Job:
         self._earlier = earlier = inheritance.open_earlier(given.get("init_model"))
         inherited = inheritance.inherited_options(earlier) if earlier else {}
         self._params = params = settle(inherited | given, TRAIN_GROUPS, "train")
+        self._set = {*inherited, *given}
         if params.early_stopping_rounds is not None and params.valid is None:
             raise ParameterError("early_stopping_rounds needs validation data. Set valid.")
         if earlier is not None:
-            inheritance.check_loss(earlier, params)
+            inheritance.check_params(earlier, params)
+        if named_loss(params) is Loss.custom and params.valid is not None and not params.metrics:
+            raise ParameterError("With your own objective, name the metrics to measure on valid.")
         self._checkpoint: Checkpoint | None = None
         self._margins: list[StartingMargins] = []
 
     def run(self, data: Any) -> Ensemble:
         store, tables = self._open_store(data) if is_store(data) else self._bin(data)
         objective = self._choose_objective(store.schema)
-        choose_metrics(objective, self._params.metrics)
+        check_suitability(self._params, objective.loss, objective.n_outputs, store.schema.roles)
+        choose_metrics(objective, self._params.metrics, bool(store.schema.group))
+        if self._params.booster == "forest" and "colsample_bynode" not in self._set:
+            n_features = len(store.schema.features)
+            share = math.isqrt(n_features) / n_features if objective.classes else 1.0
+            self._params = dataclasses.replace(self._params, colsample_bynode=share)
         logger.info(
             "Training on %s rows and %d features, with the objective %s",
             *(f"{store.n_rows:,}", len(store.schema.features), objective.loss.name),
@@ -78,14 +89,17 @@ class _Job:
     def _choose_objective(self, schema: Schema) -> Objective:
         if self._earlier is not None:
             return inheritance.keep_objective(self._earlier, schema)
-        return choose_objective(schema.target, self._params.objective, self._params.positive_label)
+        return choose_objective(schema.target, self._params)
 
-    def _open_checkpoint(self) -> None:
-        """Called once the job's plain mistakes have been found, so that they leave no folder."""
+    def _begin(self, outline: Schema) -> None:
+        """Finds the job's plain mistakes first, so that they cost no time and leave no folder."""
+        check_suitability(self._params, named_loss(self._params), 1, outline.roles)
+        Constraints(outline.features, self._params)
         if self._params.checkpoint is not None:
             self._opened.enter_context(unwinding_on_termination())
             checkpoint = opening_checkpoint(self._params, self._earlier)
             self._checkpoint = self._opened.enter_context(checkpoint)
+            self._earlier = self._checkpoint.first_rounds or self._earlier
 
     def _watch_rows(self) -> StartingMargins | None:
         if self._earlier is None:
@@ -97,15 +111,21 @@ class _Job:
     def _open_store(self, data: Any) -> tuple[Store, dict[str, Table]]:
         store = self._opened.enter_context(opening_store(data))
         _check_store(store, self._params, set(self._given))
-        settled = {name: store.settings[name] for name in self._params.of_groups(BINS)}
-        if "seed" in self._given or self._earlier is not None:
-            del settled["seed"]
+        free = self._set & {"seed", "tree_method"}
+        settled = {
+            name: store.settings[name] for name in self._params.of_groups(BINS).keys() - free
+        }
         self._params = dataclasses.replace(self._params, **settled)
+        if self._params.tree_method == "exact" and store.bins.implied is None:
+            raise ParameterError(
+                f"{store.path} has no raw numbers, which exact splits need. Prepare it with "
+                "tree_method='exact', or train with tree_method='hist'."
+            )
         schema = store.schema
         if self._earlier is not None:
-            schema = inheritance.merge_schemas(self._earlier, schema)
+            schema = inheritance.merge_schemas(self._earlier, schema, self._given)
         tables = open_validation(schema, self._params, None)
-        self._open_checkpoint()
+        self._begin(schema)
         return self._continue_on(store, schema), tables
 
     def _continue_on(self, store: Store, schema: Schema) -> Store:
@@ -129,12 +149,16 @@ class _Job:
         params, resources = self._params, self._resources
         table = open_labelled_table(data, params)
         # Opened first, so that a mistake in them costs no pass over the training rows.
-        tables = open_validation(self._outline(table), params, table)
-        self._open_checkpoint()
+        outline = self._outline(table)
+        tables = open_validation(outline, params, table)
+        self._begin(outline)
         checkpoint = self._checkpoint
         if checkpoint is not None and (store := checkpoint.find_store(table)) is not None:
             logger.info("Using the bins in %s", checkpoint.folder)
             return self._continue_on(self._opened.enter_context(store), store.schema), tables
+        if params.booster == "dart" and self._earlier is not None:
+            # Dropping an old tree means following its thresholds, wherever they fall in the bins.
+            params = dataclasses.replace(params, tree_method="exact")
         fill = functools.partial(ingest, table, params, resources, extras=self._extras())
         if checkpoint is not None and checkpoint.may_keep_bins(table):
             store = checkpoint.keep_bins(fill)
@@ -171,7 +195,7 @@ class _Job:
 
 def _check_store(store: Store, params: Params, given: set[str]) -> None:
     """Columns and bins were settled when the store was made, and may only be repeated."""
-    for name in given & {*params.of_groups(COLUMNS, BINS), "where"} - {"seed"}:
+    for name in given & {*params.of_groups(COLUMNS, BINS), "where"} - {"seed", "tree_method"}:
         if _as_saved(getattr(params, name)) != _as_saved(store.settings[name]):
             raise ParameterError(
                 f"{name} was settled when the store was prepared. Leave it out, or prepare the "

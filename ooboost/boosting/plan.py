@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ooboost._ext.histograms import SCRATCH_BYTES
-from ooboost.growing.cpu import REPLAY_BYTES, CpuShard
-from ooboost.growing.grower import Room
+from ooboost.boosting.refitting import SUM_BYTES
+from ooboost.growing.cpu import REPLAY_BYTES, CpuShard, Workspace
+from ooboost.growing.grower import EXACT_BYTES_AN_ENTRY, Room, count_planes, tree_width
 from ooboost.growing.shard import Shard
-from ooboost.metrics import metric_memory
+from ooboost.growing.spans import PAGES_AT_ONCE
+from ooboost.metrics.catalog import metric_memory
 from ooboost.model.tree import Tree
 from ooboost.objectives import Objective
 from ooboost.params import Params
@@ -17,6 +19,7 @@ from ooboost.readers import Sparsity
 from ooboost.resources import MIB, Resources
 from ooboost.store.bins import Bins
 from ooboost.store.layout import BYTE_CODES, MAX_PAGE_BYTES, MAX_PAGE_ROWS
+from ooboost.store.mapping import FAULT_SPAN
 from ooboost.store.packing import typical_row_bytes
 from ooboost.store.row_state import Footprint, RowState
 from ooboost.store.store import Store
@@ -29,6 +32,7 @@ _NODE_BYTES = 64
 _GROWING_NODE_BYTES = 600
 _SPAN_BYTES = 20
 _LEAST_NODES = 1024
+_LEAST_ENTRIES, _MOST_ENTRIES = 1 << 16, 1 << 21
 _LEAST_MODEL_BYTES = 2 * MIB
 _MOST_SLOTS = 4096
 # NumPy's temporaries on one page of labels or margins.
@@ -43,6 +47,7 @@ class Plan:
     # For the training rows, and then for each validation set.
     resident_bytes: list[int]
     model_bytes: int
+    span_bytes: int
 
 
 def tree_memory(tree: Tree) -> int:
@@ -61,7 +66,10 @@ def estimate_least_memory(sparsity: Sparsity, params: Params, n_threads: int) ->
 
 def _fixed_bytes(params: Params, n_threads: int, n_shards: int) -> int:
     scratch = n_shards * n_threads * SCRATCH_BYTES
-    return _WORKING_BYTES + 2 * REPLAY_BYTES + scratch + metric_memory(params.metrics)
+    metrics = metric_memory(params.metrics, params.objective == "lambdarank", n_threads)
+    exact = _LEAST_ENTRIES * EXACT_BYTES_AN_ENTRY * (params.tree_method == "exact")
+    refit = (3 + n_threads) * MIB * (params.objective in ("absolute_error", "huber", "quantile"))
+    return _WORKING_BYTES + 2 * REPLAY_BYTES + scratch + metrics + exact + refit
 
 
 class Demands:
@@ -78,13 +86,25 @@ class Demands:
         self.least_nodes = min(wanted_nodes, _LEAST_NODES)
         self.more_nodes = wanted_nodes - self.least_nodes
         set_bytes = 2 * bins.max_level_bytes
-        spans = _SPAN_BYTES * (training.n_pages + n_threads)
+        # A node's spans are held for every page, or for those of a run if they are in a file.
+        n_pages, run_pages = training.n_pages, PAGES_AT_ONCE * n_threads
+        self.spans = _SPAN_BYTES * n_pages * wanted_nodes
+        self.least_spans = min(self.spans, _SPAN_BYTES * n_pages * _LEAST_NODES + 8 * FAULT_SPAN)
         route = max(BYTE_CODES, int(bins.counts.max()))
-        self.node = _GROWING_NODE_BYTES + 4 * set_bytes + route // 2 + spans
-        tree = MODEL_COPIES * n_leaves * (2 * _NODE_BYTES + set_bytes) + _TREE_OVERHEAD
-        self.model = params.n_estimators * training.n_outputs * tree
+        width, n_outputs = tree_width(params, training.n_outputs), training.n_outputs
+        self.node = _GROWING_NODE_BYTES + 4 * set_bytes + route // 2 + 96 * width
+        self.node += _SPAN_BYTES * (min(n_pages, run_pages) + n_threads)
+        if params.booster == "friedman" or params.objective == "huber":
+            self.node += SUM_BYTES * (n_threads + 1) * n_outputs // 2
+        tree = MODEL_COPIES * n_leaves * (2 * _NODE_BYTES + 16 * width + set_bytes) + _TREE_OVERHEAD
+        self.model = params.n_estimators * n_outputs // width * tree
+        is_exact = params.tree_method == "exact"
+        self.more_entries = is_exact * min(_MOST_ENTRIES, training.n_rows * len(bins.counts))
 
-        slot, build = 16 * len(bins.values), 16 * training.n_cells * n_threads
+        n_planes = count_planes(params, n_outputs)
+        slot, build = (
+            16 * n_planes * each for each in (len(bins.values), training.n_cells * n_threads)
+        )
         # A sweep builds at most half of the histograms that are held at once.
         self.pair = 2 * slot + build
         self.more_pairs = max(0, min(n_leaves, by_depth // 4, _MOST_SLOTS // 2) - 1)
@@ -94,13 +114,14 @@ class Demands:
         self.overhang = max(each.overhang for each in footprints)
         self.least_rows = min(self.all_rows, self.page + self.overhang)
         fixed = _fixed_bytes(params, n_threads, len(footprints)) + self.least_nodes * self.node
+        fixed += self.least_spans
         self.least = fixed + 2 * (slot + build) + _LEAST_MODEL_BYTES + self.least_rows
 
     @property
     def ample(self) -> int:
         """Enough for every row and every histogram to stay in memory."""
         rest = self.more_pairs * self.pair + self.all_rows
-        rest += min(self.model, rest // 4)
+        rest += min(self.model, rest // 4) + self.more_entries * EXACT_BYTES_AN_ENTRY
         return self.least + rest + min(self.more_nodes * self.node, rest // 2)
 
 
@@ -113,6 +134,9 @@ def make_plan(
 
     more_nodes = min(wants.more_nodes, spare // 3 // wants.node)
     spare -= more_nodes * wants.node
+    more_spans = min(wants.spans - wants.least_spans, spare // 6)
+    more_entries = min(wants.more_entries, spare // 5 // EXACT_BYTES_AN_ENTRY)
+    spare -= more_spans + more_entries * EXACT_BYTES_AN_ENTRY
     for_model = min(wants.model, spare // 5)
     spare -= for_model
     more_pairs = min(wants.more_pairs, max(spare * 2 // 5, spare - wants.all_rows) // wants.pair)
@@ -128,8 +152,10 @@ def make_plan(
     for footprint in footprints:
         resident.append(min(spare, footprint.total))
         spare -= resident[-1]
-    room = Room(2 + 2 * more_pairs, 2 + more_pairs, wants.least_nodes + more_nodes)
-    return Plan(room, window, resident, _LEAST_MODEL_BYTES + for_model + spare)
+    n_nodes, n_entries = wants.least_nodes + more_nodes, _LEAST_ENTRIES + more_entries
+    room = Room(2 + 2 * more_pairs, 2 + more_pairs, n_nodes, n_entries)
+    model_bytes = _LEAST_MODEL_BYTES + for_model + spare
+    return Plan(room, window, resident, model_bytes, wants.least_spans + more_spans)
 
 
 def open_shards(
@@ -142,8 +168,11 @@ def open_shards(
     ]
     plan = make_plan(stores[0].bins, footprints, params, resources)
     shards: list[Shard] = []
+    growing = Workspace(
+        plan.room.n_builds, count_planes(params, objective.n_outputs), plan.span_bytes
+    )
     for store, footprint, resident in zip(stores, footprints, plan.resident_bytes, strict=True):
         state = RowState(store, footprint, resident, plan.window_bytes, resources)
-        n_builds = 0 if shards else plan.room.n_builds
-        shards.append(CpuShard(state, objective, n_builds, resources.n_threads))
+        state.load_labels(objective)
+        shards.append(CpuShard(state, Workspace() if shards else growing, resources))
     return plan, shards

@@ -5,18 +5,19 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections import Counter
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import IO
 
 import numpy as np
 
+from ooboost.blocks import EXPOSURES, OFFSETS, Block
 from ooboost.errors import DataError
 from ooboost.growing.shard import Shard
-from ooboost.model.ensemble import Ensemble
-from ooboost.model.inputs import open_labelled
-from ooboost.model.scorer import Scorer
+from ooboost.model.ensemble import Ensemble, Origin
+from ooboost.model.inputs import open_for
+from ooboost.model.scorer import SUMS, Scorer
 from ooboost.model.tree import Forest
-from ooboost.objectives import Floats
 from ooboost.params import Params
 from ooboost.readers import Kind
 from ooboost.resources import Resources, writing_to
@@ -28,22 +29,21 @@ from ooboost.store.sources import origin_name
 from ooboost.store.store import Store, close_all
 
 
+def set_origin(shard: Shard, origin: Origin) -> None:
+    def fill(blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            block.margins[:] = origin.margins(block.offsets, block.exposures)
+
+    shard.visit(fill, OFFSETS, EXPOSURES)
+
+
 def features_off_the_cuts(forest: Forest, bins: Bins) -> list[int]:
-    """Those with a threshold inside a bin, where the bin does not say which way a row goes."""
+    """Those with a threshold inside a bin, where nothing says which way a row goes."""
+    if bins.implied is not None:
+        return []
     splits = forest.nodes[(forest.nodes["left"] != 0) & (forest.nodes["level_bytes"] == 0)]
-    owners = np.repeat(np.arange(len(bins.counts)), bins.counts)
-    is_edge = ~np.isnan(bins.values)
-    edges = _pairs(owners[is_edge], bins.values[is_edge])
-    wanted = _pairs(splits["feature"], splits["threshold"])
-    found = (
-        edges[np.minimum(np.searchsorted(edges, wanted), len(edges) - 1)] if len(edges) else None
-    )
-    return np.unique(splits["feature"][found != wanted]).tolist()
-
-
-def _pairs(features: np.ndarray, values: Floats) -> np.ndarray:
-    """Complex numbers sort by their real part, and then by the other."""
-    return np.column_stack([features, values]).view(complex).ravel()
+    lowest = bins.values[bins.find(splits["feature"], splits["threshold"])]
+    return np.unique(splits["feature"][lowest != splits["threshold"]]).tolist()
 
 
 class StartingMargins:
@@ -52,7 +52,7 @@ class StartingMargins:
     def __init__(self, earlier: Ensemble, resources: Resources) -> None:
         self._earlier, self._resources = earlier, resources
         self._scorer = Scorer(earlier)
-        self._row_bytes = 8 * len(earlier.intercept)
+        self._row_bytes = 8 * earlier.objective.n_outputs
         self._file: IO[bytes] | None = None
         self._n_rows = 0
         self.memory = self._scorer.memory_needed("margin", resources.n_threads)
@@ -68,7 +68,9 @@ class StartingMargins:
         columns = rows.columns.select(self._scorer.used)
         with writing_to(self._resources.work_dir):
             self._file.seek(self._n_rows * self._row_bytes)
-            for _, margins in self._scorer.slices(columns, "margin", self._resources.n_threads):
+            for _, margins in self._scorer.slices(
+                columns, rows.numbers, SUMS, self._resources.n_threads
+            ):
                 self._file.write(margins.T.tobytes())
             self._file.flush()
         self._n_rows += columns.n_rows
@@ -88,6 +90,12 @@ class StartingMargins:
         ]
         if not unfit:
             return
+        if params.booster == "dart":
+            raise DataError(
+                f"The bins of {features[unfit[0]].name!r} cannot follow the splits of init_model, "
+                "as DART's dropouts need them to. Continue on the data itself, or on a store that "
+                "was prepared with tree_method='exact'."
+            )
         if not can_read_again(store):
             raise DataError(
                 f"The bins of {features[unfit[0]].name!r} in {store.path} cannot follow the splits "
@@ -95,7 +103,7 @@ class StartingMargins:
                 "Continue on the data itself."
             )
         self._file = self._resources.scratch_file()
-        table = open_labelled(store, store.schema, params)
+        table = open_for(store, store.schema, params, {})
         encoder, objective = Encoder(features), self._earlier.objective
         request = request_rows(table, encoder.kinds, Kind(store.schema.target.kind))
         request = fit_request(table.source, request, self.memory, self._resources)
@@ -112,17 +120,18 @@ class StartingMargins:
 
     def fill(self, shard: Shard) -> None:
         if self._file is None:
-            shard.set_margins(self._earlier.intercept)
-            shard.add_trees(self._earlier.forest)
+            set_origin(shard, self._earlier.origin)
+            shard.add_trees(self._earlier.additive)
         else:
-            shard.load_margins(self._read)
+            shard.visit(self._read)
             self.close()
 
-    def _read(self, first_row: int, n_rows: int) -> Floats:
+    def _read(self, blocks: Iterable[Block]) -> None:
         assert self._file is not None
-        size = self._row_bytes
-        stored = os.pread(self._file.fileno(), n_rows * size, first_row * size)
-        return np.frombuffer(stored).reshape(n_rows, -1).T
+        for block in blocks:
+            start = block.first_row * self._row_bytes
+            stored = os.pread(self._file.fileno(), block.margins.nbytes, start)
+            block.margins[:] = np.frombuffer(stored).reshape(len(block.labels), -1).T
 
     def close(self) -> None:
         close_all([self._file] if self._file else [])

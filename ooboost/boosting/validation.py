@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ooboost.errors import ParameterError
-from ooboost.model.inputs import open_labelled
-from ooboost.params import Params
+from ooboost.model.inputs import open_for
+from ooboost.params import ROLES, Params
 from ooboost.schema import Schema
 from ooboost.store.folder import is_store
 from ooboost.store.roles import Table
@@ -21,11 +21,16 @@ def open_validation(schema: Schema, params: Params, training: Table | None) -> d
     tables = {}
     for name, data in _name_sets(params.valid, schema).items():
         has_labels = isinstance(data, tuple) and len(data) in (2, 3) and not is_path(data[0])
-        data, *roles = data if has_labels else [data]
+        data, *arrays = data if has_labels else [data]
+        roles = dict(zip(ROLES, arrays, strict=False))
+        if len(arrays) == 1 and isinstance(arrays[0], Mapping):
+            roles = dict(arrays[0])
+            for role in roles.keys() - set(ROLES):
+                raise ParameterError(f"valid has {role!r}, and the roles are {', '.join(ROLES)}.")
         # A store has had its own filter.
         inherits = params.valid_where is None and not is_store(data)
         own = params if inherits else dataclasses.replace(params, where=params.valid_where)
-        tables[name] = table = open_labelled(data, schema, own, *roles)
+        tables[name] = table = open_for(data, schema, own, roles)
         if inherits and params.where and training and _is_same(table, training):
             raise ParameterError(
                 "valid is the training data, and where would pick the training rows from it again. "

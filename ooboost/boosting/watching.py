@@ -1,25 +1,59 @@
-"""Measures each round, and decides when to stop early."""
+"""Measures each round, calls the user back, and decides when to stop early."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+from ooboost.blocks import Block, Floats, Result
+from ooboost.checks import Metric
+from ooboost.errors import ParameterError
 from ooboost.growing.shard import Shard
-from ooboost.metrics import choose_metrics, higher_is_better, measure
+from ooboost.metrics.catalog import higher_is_better, name_of
+from ooboost.metrics.measuring import measure
 from ooboost.model.ensemble import History, cut_history
+from ooboost.model.model import Model
 from ooboost.objectives import Objective
-from ooboost.params import Params
+from ooboost.params import ENSEMBLE, Params, settle
+
+
+@dataclass(slots=True)
+class Round:
+    """What a callback gets after each round. It may set `learning_rate`, for the rounds to come."""
+
+    # Counted from the model's first, which is 1.
+    number: int
+    # By data set, and then by metric.
+    metrics: dict[str, dict[str, float]]
+    learning_rate: float
+    # Gives the model so far.
+    model: Callable[[], Model]
+
+
+def call_back(params: Params, state: Round) -> tuple[float, bool]:
+    """The next learning rate, and whether a callback has asked to stop."""
+    answers = [bool(callback(state)) for callback in params.callbacks]
+    rate = settle({"learning_rate": state.learning_rate}, [ENSEMBLE], "train").learning_rate
+    if params.booster == "forest" and rate != 1:
+        raise ParameterError("booster='forest' takes no learning_rate.")
+    return rate, any(answers)
 
 
 class Watcher:
     """Early stopping follows the last metric on the last set, as it does in XGBoost."""
 
     def __init__(
-        self, watched: Mapping[str, Shard], objective: Objective, params: Params, n_threads: int
+        self,
+        watched: Mapping[str, Shard],
+        metrics: Sequence[Metric],
+        objective: Objective,
+        intercept: Floats,
+        patience: int | None,
+        n_threads: int,
     ) -> None:
-        self._watched, self._objective, self._n_threads = watched, objective, n_threads
-        self._patience = params.early_stopping_rounds
-        self._metrics = choose_metrics(objective, params.metrics)
+        self._watched, self._metrics, self._objective = watched, metrics, objective
+        self._intercept, self._patience, self._n_threads = intercept, patience, n_threads
         self.history: History = {}
         # Without early stopping, every round is the best so far.
         self.n_rounds = self.best_round = 0
@@ -34,7 +68,7 @@ class Watcher:
     def resume(self, history: History, n_rounds: int) -> bool:
         """From an earlier run of this job. Says whether the rows measure what they did then."""
         self.history = cut_history(history, n_rounds)
-        for name, metric, value in self._measure():
+        for name, metric, value in self._measure(n_rounds):
             if self.history.get(name, {}).get(metric, [])[n_rounds - 1 :] != [value]:
                 return False
         while self.n_rounds < n_rounds:
@@ -45,13 +79,25 @@ class Watcher:
         self._record(self.n_rounds + 1)
         self._count_round()
 
-    def _measure(self) -> Iterator[tuple[str, str, float]]:
+    def _measure(self, n_rounds: int) -> Iterator[tuple[str, str, float]]:
+        objective = self._objective
+        finish = functools.partial(objective.margins, intercept=self._intercept, n_rounds=n_rounds)
+
+        def visit(
+            shard: Shard, work: Callable[[Iterable[Block]], Result], *extras: str
+        ) -> list[Result]:
+            return shard.visit(
+                lambda blocks: work(each._replace(margins=finish(each.margins)) for each in blocks),
+                *extras,
+            )
+
         for name, shard in self._watched.items():
-            found = measure(self._metrics, self._objective, shard.blocks, self._n_threads)
+            own = functools.partial(visit, shard)
+            found = measure(self._metrics, objective, own, self._n_threads)
             yield from ((name, *each) for each in found.items())
 
     def _record(self, round_number: int) -> None:
-        for name, metric, value in self._measure():
+        for name, metric, value in self._measure(round_number):
             values = self.history.setdefault(name, {}).setdefault(metric, [])
             values += [None] * (round_number - len(values))
             values[round_number - 1] = value
@@ -63,7 +109,7 @@ class Watcher:
 
     def _has_improved(self) -> bool:
         metric = self._metrics[-1]
-        values = self.history[list(self._watched)[-1]][metric]
+        values = self.history[list(self._watched)[-1]][name_of(metric)]
         latest, best = values[self.n_rounds - 1], values[self.best_round - 1]
         return bool(latest > best if higher_is_better(metric) else latest < best)
 
@@ -71,9 +117,16 @@ class Watcher:
     def has_run_out_of_patience(self) -> bool:
         return self._patience is not None and self.n_rounds - self.best_round >= self._patience
 
+    def metrics_of(self, round_number: int) -> dict[str, dict[str, float]]:
+        names = list(map(name_of, self._metrics))
+        return {
+            name: {each: self.history[name][each][round_number - 1] for each in names}
+            for name in self._watched
+        }
+
     def describe(self, round_number: int) -> str:
         return ", ".join(
-            f"{name} {metric} {self.history[name][metric][round_number - 1]:.6g}"
-            for name in self._watched
-            for metric in self._metrics
+            f"{name} {metric} {value:.6g}"
+            for name, by_metric in self.metrics_of(round_number).items()
+            for metric, value in by_metric.items()
         )

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ooboost._ext.survey import hash_rows
+from ooboost.blocks import MARKS, Block, Floats, Result
 from ooboost.growing.fixed_point import COUNTING, FixedPoint, Spreads
 from ooboost.model.tree import NODE, Forest
-from ooboost.objectives import Block, Floats
 
 Ids = NDArray[np.int32]
-# [slot, bin, gradient or hessian]
+# [slot, plane, bin, gradient or hessian]
 Histograms = NDArray[np.int64]
+
+# Rules for gradients beside the losses', as in ext/losses.h. Both fit the labels themselves, and
+# the second weighs the rows as AdaBoost does.
+MEANS, VOTES = 12, 13
 
 
 class Splits(NamedTuple):
@@ -33,15 +38,43 @@ class Ending(NamedTuple):
     settled: Ids
 
 
+class Recipe(NamedTuple):
+    """How a round's gradients come about."""
+
+    # A loss, MEANS or VOTES. For a custom loss, they are in the rows' marks already.
+    rule: int
+    # The loss's own parameter, or for VOTES the least that any row's class has had.
+    setting: float = 0.0
+    positive_weight: float = 1.0
+    # Whether each hessian is 1.
+    is_first_order: bool = False
+    # For MEANS and VOTES, what each output's labels are measured from.
+    centers: Floats | None = None
+
+
 class Sample(NamedTuple):
     """The rows that a round's trees are grown on."""
 
     key: int = 0
     share: float = 1.0
+    with_replacement: bool = False
 
     @property
     def is_partial(self) -> bool:
-        return self.share < 1
+        return self.share < 1 or self.with_replacement
+
+
+class Planes(NamedTuple):
+    """A tree's histograms have one for each of its outputs, and perhaps one more for a tally.
+
+    A tally has the sum of the positive gradients, and the count of rows.
+    """
+
+    output: int = 0
+    width: int = 1
+    has_tally: bool = False
+    # Whether they leave out the rows with a hessian of 0.
+    is_sampled: bool = False
 
 
 class Shard(Protocol):
@@ -49,24 +82,13 @@ class Shard(Protocol):
 
     n_rows: int
 
-    def blocks(self) -> Iterator[Block]:
-        """The margins, labels and weights."""
+    def visit(self, work: Callable[[Iterable[Block]], Result], *extras: str) -> list[Result]:
+        """See `Visit`. The work may write on the margins and the marks."""
 
-    def set_margins(self, intercept: Floats) -> None: ...
+    def compute_gradients(self, recipe: Recipe, sample: Sample) -> Spreads:
+        """Starts a round, for all outputs. They take the place of the marks."""
 
-    def load_margins(self, read: Callable[[int, int], Floats]) -> None:
-        """`read` gives [output, row] for a first row and a count."""
-
-    def compute_gradients(self, sample: Sample) -> Spreads:
-        """Starts a round, for all outputs."""
-
-    def set_unit_gradients(self, are_signed: bool) -> None:
-        """Instead of a round's gradients, gives each row of the first output a hessian of 1.
-
-        Its gradient is 0, or else a hash of its number.
-        """
-
-    def start_tree(self, output: int, fixed: FixedPoint) -> None: ...
+    def start_tree(self, planes: Planes, fixed: FixedPoint) -> None: ...
 
     def estimate_sides(self, splits: Splits) -> Floats:
         """Roughly the rows that would go each way, as [split, side]. It only affects speed."""
@@ -80,24 +102,38 @@ class Shard(Protocol):
     def sum_squares(self) -> int:
         """Of the gradients at the square scale. A tree asks once, after its root."""
 
-    def finish_tree(self, ending: Ending, values: Floats, output: int) -> None:
-        """Applies the last splits, and adds `values[leaf]` to each row's margins."""
+    def count_values(self) -> NDArray[np.int64]:
+        """The raw numbers that are kept for each numeric bin."""
+
+    def collect(self, nodes: Ids, intervals: NDArray[Any], entries: NDArray[Any]) -> None:
+        """Fills the intervals of nodes that have just been summed. See ext/intervals.pxd."""
+
+    def finish_tree(self, ending: Ending, values: Floats, marks: bool) -> None:
+        """Applies the last splits, and adds `values[leaf]` to each row's margins or marks it so."""
 
     def add_trees(self, forest: Forest) -> None:
         """Adds finished trees to the margins. The bins must be able to follow their splits."""
 
     def count_rows(self, nodes: Ids) -> NDArray[np.int64]:
-        """For nodes whose parents have been split."""
+        """For the root, and for nodes whose parents have been split."""
 
 
-def sum_bins(shard: Shard, histograms: Histograms, are_signed: bool = False) -> Histograms:
+def sum_bins(shard: Shard, histograms: Histograms, are_signed: bool = False) -> NDArray[np.int64]:
     """For each bin, a signature of which rows are in it if that is asked for, and their count.
 
     It overwrites the shard's gradients, and the first histogram.
     """
+
+    def sign(blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            pairs = block.marks[0].view(np.complex64)[:, 0]
+            pairs[:] = 1j
+            if are_signed:
+                pairs.real = hash_rows(0, block.first_row, len(pairs)).view(np.int16)[::4]
+
     root = np.zeros(1, np.int32)
-    shard.set_unit_gradients(are_signed)
-    shard.start_tree(0, COUNTING)
+    shard.visit(sign, MARKS)
+    shard.start_tree(Planes(), COUNTING)
     no_splits = Splits(np.zeros(1, NODE), np.zeros(1, np.uint8), root[:0])
     shard.sum_nodes(no_splits, root, histograms, root)
-    return histograms[0].T.copy()
+    return histograms[0, 0].T.copy()

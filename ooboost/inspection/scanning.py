@@ -60,7 +60,7 @@ def _survey(table: Table, params: Params, resources: Resources) -> Scan:
     }
     if not features:
         raise DataError(f"{source.name} has only nested or binary columns: {', '.join(chosen)}.")
-    request = request_rows(table, features, source.kinds[target]) if target else Request(features)
+    request = request_rows(table, features, source.kinds[target] if target else Kind.NUMBER)
     sparsity = feature_sparsity(source, request)
     own_memory = ingest_memory(request, sparsity, params, source.n_rows)
     smallest = dataclasses.replace(
@@ -102,9 +102,11 @@ def count_table(
 
 
 def count_store(store: Store, resources: Resources) -> Counts:
-    objective = Objective(Loss.squared_error, store.schema.target)
+    objective = Objective(
+        Loss.squared_error, dataclasses.replace(store.schema.target, kind="number")
+    )
     _, (shard,) = open_shards([store], objective, Params(max_depth=1), resources)
-    return sum_bins(shard, np.empty((1, len(store.bins.values), 2), np.int64))[1]
+    return sum_bins(shard, np.empty((1, 1, len(store.bins.values), 2), np.int64))[1]
 
 
 def _batches(table: Table, request: Request, stage: str) -> Iterator[Batch]:

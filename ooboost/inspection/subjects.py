@@ -42,7 +42,7 @@ def inspect(
         if _is_model(data):
             raise ParameterError("Two models cannot be compared. Compare each with data.")
         reference = _reference(against, params, resources)
-        return measure_drift(reference, open_rows(data, reference.missing, params), resources)
+        return measure_drift(reference, open_rows(data, reference.missing, params, {}), resources)
 
 
 def _summarize(data: Any, params: Params, resources: Resources) -> Summary:

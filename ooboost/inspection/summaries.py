@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ooboost.blocks import Floats
 from ooboost.boosting.plan import Demands
 from ooboost.errors import DataError
 from ooboost.inspection.reports import ColumnSummary, Needs, Summary
 from ooboost.inspection.scanning import count_store, survey_table
 from ooboost.model.ensemble import Ensemble
-from ooboost.objectives import Floats, choose_objective
+from ooboost.objectives import Objective, choose_objective
 from ooboost.params import Params
 from ooboost.readers import Kind
 from ooboost.resources import Resources
 from ooboost.schema import Feature, Schema, Target
 from ooboost.store.bins import Bins
-from ooboost.store.packing import pack_layout, planned_segment
+from ooboost.store.packing import pack_layout, planned_segment, with_planned_values
 from ooboost.store.roles import Table
 from ooboost.store.row_state import Footprint
 from ooboost.store.store import Segment, Store
@@ -36,15 +38,17 @@ def summarize_table(table: Table, params: Params, resources: Resources) -> Summa
         for each in _features(found.features, found.bins, shares, ranges, found.suspects)
     }
     if scan.target is not None:
-        known[scan.target.name] = _target(scan.target, params, scan.n_unlabelled / n_rows)
+        choose = functools.partial(choose_objective, scan.target, params)
+        known[scan.target.name] = _target(scan.target, choose, scan.n_unlabelled / n_rows)
     columns = [
         known.get(name) or _unsurveyed(name, kind, table)
         for name, kind in table.source.kinds.items()
     ]
     layout = pack_layout(found.bins, found.occupancy)
     segments = [planned_segment(layout, found.occupancy, n_rows)]
-    is_weighted = table.weight is not None
-    needs = _needs(found.bins, segments, is_weighted, scan.target, params, resources)
+    if found.bins.implied is not None:
+        segments = [with_planned_values(segments[0], found.bins, found.occupancy, params.max_bins)]
+    needs = _needs(found.bins, segments, table.roles, scan.target, params, resources)
     least = max(needs.least_memory, scan.least_memory)
     needs = Needs(needs.store, needs.row_state, least, max(least, needs.ample_memory))
     facts = table.source.describe()
@@ -55,13 +59,14 @@ def summarize_table(table: Table, params: Params, resources: Resources) -> Summa
 
 def summarize_store(store: Store, params: Params, resources: Resources) -> Summary:
     schema, bins = store.schema, store.bins
-    needs = _needs(bins, store.segments, store.is_weighted, schema.target, params, resources)
+    needs = _needs(bins, store.segments, schema.roles, schema.target, params, resources)
     shares = count_store(store, resources)[bins.starts[1:] - 1] / store.n_rows
     features = _features(schema.features, bins, shares, store.coverage.ranges, {})
+    target = _target(schema.target, lambda: choose_objective(schema.target, params), 0.0)
     facts = {"Made from": ", ".join(store.settings["data"]), "Where": store.settings["where"]}
     facts = {key: fact for key, fact in facts.items() if fact}
     return Summary(
-        str(store.path), store.n_rows, facts, [*features, *_roles(schema, params)], needs
+        str(store.path), store.n_rows, facts, [*features, target, *_roles(schema)], needs
     )
 
 
@@ -83,7 +88,7 @@ def summarize_model(ensemble: Ensemble, name: str) -> Summary:
         )
         for feature, share, count in zip(schema.features, shares, n_splits, strict=True)
     ]
-    columns += _roles(schema, Params(objective=ensemble.objective.loss.name))
+    columns += [_target(schema.target, lambda: ensemble.objective, 0.0), *_roles(schema)]
     facts = {"Trees": f"{len(forest):,}, in {forest.n_rounds:,} rounds"}
     return Summary(
         name, int(forest.statistics["n_rows"][forest.trees["start"][-1]]), facts, columns, None
@@ -107,14 +112,17 @@ def _features(
         )
 
 
-def _roles(schema: Schema, params: Params) -> list[ColumnSummary]:
-    weight = [ColumnSummary(schema.weight, "weight", "number")] if schema.weight else []
-    return [_target(schema.target, params, 0.0), *weight]
+def _roles(schema: Schema) -> list[ColumnSummary]:
+    return [_role(name, role) for role, name in schema.roles.items() if name and role != "target"]
 
 
-def _target(target: Target, params: Params, missing_share: float) -> ColumnSummary:
+def _role(name: str, role: str) -> ColumnSummary:
+    return ColumnSummary(name, role, (Kind.TEXT if role == "group" else Kind.NUMBER).value)
+
+
+def _target(target: Target, choose: Callable[[], Objective], missing_share: float) -> ColumnSummary:
     try:
-        objective = choose_objective(target, params.objective, params.positive_label)
+        objective = choose()
     except DataError as error:
         note = str(error)
     else:
@@ -128,8 +136,8 @@ def _target(target: Target, params: Params, missing_share: float) -> ColumnSumma
 
 
 def _unsurveyed(name: str, kind: Kind, table: Table) -> ColumnSummary:
-    if name == table.weight:
-        return ColumnSummary(name, "weight", Kind.NUMBER.value)
+    for role in (role for role, own in table.roles.items() if own == name):
+        return _role(name, role)
     note = "a feature only when named" if name in table.source.optional else ""
     if kind is Kind.UNSUPPORTED:
         note = "nested or binary, so training needs it dropped"
@@ -139,20 +147,20 @@ def _unsurveyed(name: str, kind: Kind, table: Table) -> ColumnSummary:
 def _needs(
     bins: Bins,
     segments: Sequence[Segment],
-    is_weighted: bool,
+    roles: Mapping[str, str | None],
     target: Target | None,
     params: Params,
     resources: Resources,
 ) -> Needs:
     try:
-        n_outputs = choose_objective(target, params.objective, None).n_outputs if target else 1
+        n_outputs = choose_objective(target, params).n_outputs if target else 1
     except DataError:
         n_outputs = 1
-    footprint = Footprint(segments, is_weighted, n_outputs, grows_trees=True)
+    footprint = Footprint(segments, bool(roles.get("weight")), n_outputs, grows_trees=True)
     demands = Demands(bins, [footprint], params, resources.n_threads)
-    codes_bytes = sum(segment.codes_bytes for segment in segments)
+    codes_bytes = sum(segment.codes_bytes + sum(segment.value_sizes) for segment in segments)
     return Needs(
-        store=codes_bytes + 8 * (1 + is_weighted) * footprint.n_rows,
+        store=codes_bytes + 8 * max(1, sum(map(bool, roles.values()))) * footprint.n_rows,
         row_state=footprint.total - codes_bytes,
         least_memory=resources.budget_for(demands.least),
         ample_memory=resources.budget_for(demands.ample),

@@ -7,17 +7,21 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ooboost._ext import measures
 from ooboost.archive import is_archive, reading_archive, write_archive
+from ooboost.blocks import Floats
 from ooboost.errors import ParameterError, insist
 from ooboost.files import PathLike, check_output
+from ooboost.model.dropouts import DROPOUT, NO_DROPOUTS, on_grid, round_weights
 from ooboost.model.profile import Profile
-from ooboost.model.tree import NODE, STATISTICS, TREE, Forest
-from ooboost.objectives import Floats, Loss, Objective
-from ooboost.params import KEPT_GROUPS, WATCHING, settle
+from ooboost.model.tree import NODE, STATISTICS, TREE, Forest, pack_level_starts
+from ooboost.objectives import Loss, Objective, restate_objective
+from ooboost.params import TRAIN_GROUPS, Params, kept_params, settle
 from ooboost.schema import Schema
 from ooboost.store.bins import read_bins
 
@@ -29,24 +33,50 @@ _PROFILE_ARRAYS = [f"profile_{name}" for name in Profile._fields]
 History = dict[str, dict[str, list[Any]]]
 
 
+class Origin(NamedTuple):
+    """What a row's margins start from."""
+
+    intercept: Floats
+    # What DART rounds everything that it adds up to, or else 0.
+    grid: float = 0.0
+
+    def margins(self, offsets: Floats | None, exposures: Floats | None) -> Floats:
+        """As [output, row], or with a single column where all rows are alike."""
+        margins = self.intercept[:, None]
+        if offsets is not None:
+            margins = margins + offsets
+        if exposures is not None:
+            margins = margins + measures.logs(exposures)
+        return on_grid(margins, self.grid)
+
+
 @dataclass(frozen=True)
 class Ensemble:
     schema: Schema
     objective: Objective
-    intercept: Floats
+    origin: Origin
     forest: Forest
+    # One a round for DART, and otherwise none.
+    dropouts: NDArray[Any]
     # The parameters that shape a model. Resources do not, so they are not kept.
     params: Mapping[str, Any]
     history: History
-    # "n_estimators", "early_stopping", "memory", or in a checkpoint "interruption".
+    # "n_estimators", "early_stopping", "callback", "memory", or in a checkpoint "interruption".
     stopped_by: str
     profile: Profile | None
 
+    @property
+    def additive(self) -> Forest:
+        """The trees as they are added to margins."""
+        return self.forest.rounded(self.origin.grid) if self.origin.grid else self.forest
+
     def first_rounds(self, n_rounds: int) -> Ensemble:
         """What training would have given with that many rounds."""
+        forest, dropouts = self.forest.rounds(0, n_rounds), self.dropouts[:n_rounds]
         return dataclasses.replace(
             self,
-            forest=self.forest.rounds(0, n_rounds),
+            forest=forest.with_weights(round_weights(dropouts)) if len(dropouts) else forest,
+            dropouts=dropouts,
             params={**self.params, "n_estimators": n_rounds},
             history=cut_history(self.history, n_rounds),
             stopped_by="n_estimators",
@@ -54,8 +84,12 @@ class Ensemble:
 
 
 def cut_history(history: History, n_rounds: int) -> History:
+    """With that many values for each metric, which may take some None."""
     return {
-        name: {metric: values[:n_rounds] for metric, values in by_metric.items()}
+        name: {
+            metric: values[:n_rounds] + [None] * (n_rounds - len(values))
+            for metric, values in by_metric.items()
+        }
         for name, by_metric in history.items()
     }
 
@@ -74,11 +108,14 @@ def write_ensemble(ensemble: Ensemble, path: PathLike) -> None:
         "schema": ensemble.schema.to_json(),
         "objective": ensemble.objective.loss.name,
         "positive": ensemble.objective.positive,
+        "grid": ensemble.origin.grid,
         "params": ensemble.params,
         "history": ensemble.history,
         "stopped_by": ensemble.stopped_by,
     }
-    arrays = {"intercept": ensemble.intercept, **vars(ensemble.forest)}
+    arrays = {"intercept": ensemble.origin.intercept, **vars(ensemble.forest)}
+    if len(ensemble.dropouts):
+        arrays["dropouts"] = ensemble.dropouts
     if ensemble.profile is not None:
         arrays |= dict(zip(_PROFILE_ARRAYS, ensemble.profile, strict=True))
     write_archive(target, "model", VERSION, header, arrays)
@@ -87,12 +124,15 @@ def write_ensemble(ensemble: Ensemble, path: PathLike) -> None:
 def read_ensemble(path: Path) -> Ensemble:
     with reading_archive(path, "model", VERSION) as (header, arrays):
         schema = Schema.from_json(header["schema"])
+        insist(header["params"].keys() <= kept_params(Params()).keys(), "parameters")
+        params = settle(header["params"], TRAIN_GROUPS, "train")
         ensemble = Ensemble(
             schema,
-            Objective(Loss[header["objective"]], schema.target, header["positive"]),
-            arrays["intercept"],
+            restate_objective(Loss[header["objective"]], schema.target, header["positive"], params),
+            Origin(arrays["intercept"], float(header.get("grid", 0))),
             Forest(**{field.name: arrays[field.name] for field in dataclasses.fields(Forest)}),
-            dict(header["params"]),
+            arrays.get("dropouts", NO_DROPOUTS),
+            kept_params(params),
             dict(header["history"]),
             header["stopped_by"],
             Profile(*map(arrays.pop, _PROFILE_ARRAYS)) if _PROFILE_ARRAYS[0] in arrays else None,
@@ -100,26 +140,24 @@ def read_ensemble(path: Path) -> Ensemble:
         _check_columns(ensemble)
         _check_records(ensemble)
         _check_forest(ensemble.forest, len(schema.features), ensemble.objective.n_outputs)
+        _check_booster(ensemble, params.booster)
         return ensemble
 
 
 def _check_columns(ensemble: Ensemble) -> None:
     objective = ensemble.objective
     n_classes = len(objective.classes)
-    insist(objective.loss is not Loss.binary or n_classes == 2, "classes")
+    insist(not objective.loss.has_two_classes or n_classes == 2, "classes")
     insist(objective.loss is not Loss.multiclass or n_classes >= 2, "classes")
-    insist(
-        objective.positive in ((None, 0, 1) if objective.loss is Loss.binary else (None,)), "class"
-    )
-    intercept = ensemble.intercept
+    insist(objective.loss.has_classes or objective.loss is Loss.custom or not n_classes, "classes")
+    has_two = n_classes == 2 and objective.n_outputs == 1
+    insist(objective.positive in ((None, 0, 1) if has_two else (None,)), "class")
+    intercept = ensemble.origin.intercept
     insist(intercept.dtype == float and intercept.shape == (objective.n_outputs,), "intercept")
     insist(np.isfinite(intercept).all(), "intercept")
 
 
 def _check_records(ensemble: Ensemble) -> None:
-    settle(ensemble.params, (*KEPT_GROUPS, WATCHING), "train")
-    insist(not ensemble.params.keys() & {"valid", "valid_where"}, "parameters")
-    insist(isinstance(ensemble.params["metrics"], list), "parameters")
     insist(isinstance(ensemble.stopped_by, str), "ending")
     for by_metric in ensemble.history.values():
         for values in by_metric.values():
@@ -130,6 +168,20 @@ def _check_records(ensemble: Ensemble) -> None:
         insist(counts.dtype == np.int64 and counts.shape == bins.values.shape, "profile")
         insist(counts.min() >= 0 and counts.max() < 1 << 46, "profile")
         insist(np.add.reduceat(counts, bins.starts[:-1]).all(), "profile")
+
+
+def _check_booster(ensemble: Ensemble, booster: str) -> None:
+    """Continuing takes these for granted."""
+    forest, dropouts, grid = ensemble.forest, ensemble.dropouts, ensemble.origin.grid
+    insist(
+        dropouts.dtype == DROPOUT and dropouts.shape == (forest.n_rounds * (booster == "dart"),),
+        "dropouts",
+    )
+    insist(0 < grid < math.inf if booster == "dart" else grid == 0, "grid")
+    insist(booster == "dart" or (forest.trees["weight"] == 1).all(), "weights")
+    insist(all(np.isfinite(dropouts[name]).all() for name in ("factor", "weight")), "dropouts")
+    width = ensemble.objective.n_outputs if booster in ("forest", "adaboost") else 1
+    insist(forest.values.shape[1] == width, "values")
 
 
 def _check_forest(forest: Forest, n_features: int, n_outputs: int) -> None:
@@ -160,6 +212,8 @@ def _check_forest(forest: Forest, n_features: int, n_outputs: int) -> None:
     insist(values.shape[1] > 0 and np.isfinite(forest.contributions).all(), "values")
     insist(((nodes["feature"] >= 0) & (nodes["feature"] < n_features)).all(), "feature index")
     insist(np.isin(nodes["missing_left"], (0, 1)).all(), "missing direction")
-    set_bytes, set_starts = 2 * nodes["level_bytes"].astype(np.int64), nodes["levels_start"]
-    is_inside = (set_starts >= 0) & (set_starts <= len(forest.level_sets) - set_bytes)
-    insist(((set_bytes >= 0) & is_inside).all(), "level sets")
+    packed = nodes.copy()
+    pack_level_starts(packed)
+    insist((packed["levels_start"] == nodes["levels_start"]).all(), "level sets")
+    insist(nodes["level_bytes"].min() >= 0 and nodes["level_bytes"].max() <= 1 << 13, "level sets")
+    insist(2 * nodes["level_bytes"].sum(dtype=np.int64) == len(forest.level_sets), "level sets")

@@ -3,54 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ooboost.errors import DataError
-from ooboost.params import Params
-from ooboost.progress import logger
+from ooboost.params import ROLES, Params
 from ooboost.schema import Missing, Schema
 from ooboost.store.folder import is_store, open_store
 from ooboost.store.origins import can_read_again, open_files_of, with_settings
 from ooboost.store.roles import Table, check_columns, open_table
 from ooboost.store.store import Store
 
-
-def open_rows(data: Any, missing: Missing, params: Params, *roles: Any) -> Table:
-    if not is_store(data):
-        return open_table(data, params, missing, *roles)
-    store = data if isinstance(data, Store) else open_store(data)
-    return _open_source_of(store, missing, params, *roles)
+# Rows can be measured without these.
+_OPTIONAL = ("weight", "group")
 
 
-def open_features(data: Any, schema: Schema, params: Params, *roles: Any) -> Table:
-    table = open_rows(data, schema.missing, params, *roles)
-    check_columns(table, schema)
-    return table
-
-
-def open_labelled(
-    data: Any, schema: Schema, params: Params, target: Any = None, weight: Any = None
+def open_rows(
+    data: Any,
+    missing: Missing,
+    params: Params,
+    roles: Mapping[str, Any],
+    optional: Collection[str] = (),
 ) -> Table:
-    """The roles default to the schema's. Data without its weight column is unweighted."""
-    if target is None and schema.target.name == "(target)":
-        raise DataError(
-            "Training took its labels from an array, so these rows need theirs too: pass "
-            "valid=(X, y) to train, or target=y to evaluate."
-        )
-    target = schema.target.name if target is None else target
-    table = open_features(data, schema, params, target, weight)
-    if weight is None and schema.weight is not None:
-        try:
-            return dataclasses.replace(table, weight=table.source.resolve(schema.weight))
-        except DataError:
-            logger.info(
-                "%s has no column %r, so it is unweighted", table.source.name, schema.weight
-            )
-    return table
-
-
-def _open_source_of(store: Store, missing: Missing, params: Params, *roles: Any) -> Table:
-    """Bins cannot be scored exactly by just any model, so the rows are read from their source."""
+    """Bins cannot be scored exactly by just any model, so a store's rows come from their source."""
+    if not is_store(data):
+        return open_table(data, params, missing, roles, optional=optional)
+    store = data if isinstance(data, Store) else open_store(data)
     store.check_sources()
     if not can_read_again(store):
         raise DataError(
@@ -59,4 +37,32 @@ def _open_source_of(store: Store, missing: Missing, params: Params, *roles: Any)
         )
     filters = [f"({each})" for each in (store.settings["where"], params.where) if each]
     params = dataclasses.replace(with_settings(store, params), where=" AND ".join(filters) or None)
-    return open_files_of(store, dict(store.origins), missing, params, *roles)
+    return open_files_of(store, dict(store.origins), missing, params, roles, optional)
+
+
+def open_for(
+    data: Any,
+    schema: Schema,
+    params: Params,
+    given: Mapping[str, Any],
+    wanted: Collection[str] = ROLES,
+) -> Table:
+    """With the `wanted` roles, which default to the schema's."""
+    roles, optional = {}, []
+    for role in wanted:
+        name, own = schema.roles[role], given.get(role)
+        if own is not None and name is None and role not in _OPTIONAL:
+            raise DataError(f"The model was trained without an {role}, so rows cannot have one.")
+        if own is None and name == f"({role})" and role not in _OPTIONAL:
+            valid = (
+                "valid=(X, y)" if role == "target" else f"valid=(X, {{'target': y, {role!r}: ...}})"
+            )
+            raise DataError(
+                f"Training took its {role} from an array, so these rows need theirs too: pass "
+                f"{valid} to train, or {role}= in scoring."
+            )
+        roles[role] = name if own is None else own
+        optional += [role] * (own is None and role in _OPTIONAL)
+    table = open_rows(data, schema.missing, params, roles, optional)
+    check_columns(table, schema)
+    return table

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,32 +12,38 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ooboost.blocks import Block, visiting
 from ooboost.checks import whole
 from ooboost.errors import ParameterError
 from ooboost.files import PathLike, check_output, replacing
-from ooboost.metrics import choose_metrics, measure, metric_memory
+from ooboost.groups import check_groups
+from ooboost.metrics.catalog import choose_metrics, metric_memory, uses_groups
+from ooboost.metrics.measuring import measure
 from ooboost.model.ensemble import Ensemble, History, read_ensemble, write_ensemble
-from ooboost.model.inputs import open_features, open_labelled
+from ooboost.model.inputs import open_for
 from ooboost.model.scorer import Scorer
-from ooboost.objectives import Block
-from ooboost.params import COLUMNS, SCORE_GROUPS, WATCHING, settle
+from ooboost.params import COLUMNS, ROLES, SCORE_GROUPS, WATCHING, Params, settle
 from ooboost.progress import Progress, showing_progress
-from ooboost.readers import Kind, Request, Source
+from ooboost.readers import Kind
 from ooboost.readers.arrays import text_array
 from ooboost.readers.writers import WRITER_MEMORY, open_writer, output_format, to_arrow
 from ooboost.resources import Resources
 from ooboost.schema import Label
 from ooboost.store.columns import NO_ROWS
-from ooboost.store.encoding import Encoder, request_rows
-from ooboost.store.roles import fit_request, reading_memory
+from ooboost.store.encoding import Encoder, request_rows, role_numbers
+from ooboost.store.roles import Table, fit_request, reading_memory
 from ooboost.store.spool import Spool
+from ooboost.store.store import LABELS
+
+_SHIFTS = ("offset", "exposure")
 
 
 class Model:
     """Scores raw files and tables by column name.
 
     `predict`, `predict_to` and `evaluate` also take the Reading and Resources parameters, and
-    `n_rounds`, to use only the first rounds.
+    `n_rounds`, to use only the first rounds. `offset` and `exposure`, as names or arrays, default
+    to training's.
     """
 
     def __init__(self, ensemble: Ensemble) -> None:
@@ -74,7 +81,7 @@ class Model:
 
     @property
     def stopped_by(self) -> str:
-        """What ended training: "n_estimators", "early_stopping" or "memory"."""
+        """What ended training: "n_estimators", "early_stopping", "callback" or "memory"."""
         return self.ensemble.stopped_by
 
     def save(self, path: PathLike) -> None:
@@ -93,15 +100,15 @@ class Model:
         """One result a row, or one row of results where there is one a class or a tree."""
         if (n_rounds := options.pop("n_rounds", None)) is not None:
             return self.truncate(n_rounds).predict(data, output, **options)
-        params = settle(options, SCORE_GROUPS, "predict")
+        params, roles = _settle(options, _SHIFTS, "predict")
         resources = Resources(params)
         n_columns = len(self._scorer.column_names(output))
-        source = open_features(data, self.ensemble.schema, params).source
+        table = self._open(data, output, params, roles)
         labels = np.array(self.classes, object if self._has_text_labels else None)
         dtype = {"label": labels.dtype, "leaf": np.dtype(np.int32)}.get(output, np.dtype(float))
-        results, n_rows = np.empty((source.n_rows or 0, n_columns), dtype), 0
+        results, n_rows = np.empty((table.source.n_rows or 0, n_columns), dtype), 0
         with showing_progress(params.verbose):
-            for _, scores in self._stream(source, output, (), 0, resources):
+            for _, scores in self._stream(table, output, (), 0, resources):
                 start, n_rows = n_rows, n_rows + scores.shape[1]
                 if n_rows > len(results):
                     # In place, since a copy would hold the results twice.
@@ -120,10 +127,11 @@ class Model:
         """Streams the `keep` columns and the results to Parquet or CSV. Returns the row count."""
         if (n_rounds := options.pop("n_rounds", None)) is not None:
             return self.truncate(n_rounds).predict_to(data, path, keep, output, **options)
-        params = settle(options, SCORE_GROUPS, "predict_to")
+        params, roles = _settle(options, _SHIFTS, "predict_to")
         resources = Resources(params)
         names, format = self._scorer.column_names(output), output_format(path)
-        source = open_features(data, self.ensemble.schema, params).source
+        table = self._open(data, output, params, roles)
+        source = table.source
         target = check_output(path, source.files)
         keep = list(dict.fromkeys(map(source.resolve, [keep] if isinstance(keep, str) else keep)))
         for name in set(keep) & set(names):
@@ -134,50 +142,59 @@ class Model:
             replacing(target) as draft,
             open_writer(draft, format, str(path)) as writer,
         ):
-            for kept, scores in self._stream(source, output, keep, WRITER_MEMORY, resources):
+            for kept, scores in self._stream(table, output, keep, WRITER_MEMORY, resources):
                 arrays = [*(kept.columns if kept else ()), *self._as_arrow(scores, output)]
                 writer.write(pa.RecordBatch.from_arrays(arrays, names=[*keep, *names]))
                 n_rows += scores.shape[1]
             if n_rows == 0:
-                scores = self._scorer.score(NO_ROWS, output, 1)
+                scores = self._scorer.score(NO_ROWS, {}, output, 1)
                 arrays = [text_array([])] * len(keep) + self._as_arrow(scores, output)
                 writer.write(pa.RecordBatch.from_arrays(arrays, names=[*keep, *names]))
         return n_rows
 
-    def evaluate(
-        self,
-        data: Any,
-        metrics: str | Sequence[str] | None = None,
-        *,
-        target: Any = None,
-        weight: Any = None,
-        **options: Any,
-    ) -> dict[str, float]:
-        """Metrics by name. `target` and `weight`, as names or arrays, default to training's."""
-        asked = {"metrics": metrics, "target": target, "weight": weight}
+    def evaluate(self, data: Any, metrics: Any = None, **options: Any) -> dict[str, float]:
+        """By name. `target` and other roles, as names or arrays, default to training's."""
         if (n_rounds := options.pop("n_rounds", None)) is not None:
-            return self.truncate(n_rounds).evaluate(data, **asked, **options)
-        params = settle(options, SCORE_GROUPS, "evaluate")
-        roles = settle(asked, (COLUMNS, WATCHING), "evaluate")
+            return self.truncate(n_rounds).evaluate(data, metrics, **options)
+        params, roles = _settle(options, ROLES, "evaluate")
         resources = Resources(params)
+        n_threads = resources.n_threads
         schema, objective = self.ensemble.schema, self.ensemble.objective
-        names = choose_metrics(objective, roles.metrics or self.params["metrics"])
-        table = open_labelled(data, schema, params, roles.target, roles.weight)
+        asked = (
+            settle({"metrics": metrics}, [WATCHING], "evaluate").metrics or self.params["metrics"]
+        )
+        table = open_for(data, schema, params, roles)
+        chosen = choose_metrics(objective, asked, "group" in table.roles, self.params["booster"])
+        if not chosen:
+            raise ParameterError("The model has its own objective, so name the metrics to measure.")
         encoder = Encoder(self._scorer.features)
-        needs = self._scorer.memory_needed("margin", resources.n_threads) + metric_memory(names)
+        needs = self._scorer.memory_needed("margin", n_threads) + metric_memory(
+            chosen, False, n_threads
+        )
         request = request_rows(table, encoder.kinds, Kind(schema.target.kind))
         request = fit_request(table.source, request, needs, resources)
         allowance = (resources.spare_memory() - needs - reading_memory(table.source, request)) // 2
 
         with showing_progress(params.verbose), Spool[Block](allowance, resources) as spool:
+            first_row = 0
             for rows in encoder.rows(table, request, objective, "Scoring"):
                 for part, margins in self._scorer.slices(
-                    rows.columns, "margin", resources.n_threads
+                    rows.columns, rows.numbers, "margin", n_threads
                 ):
-                    weights = None if rows.weights is None else rows.weights[part]
-                    block = Block(margins, objective.encode(rows.labels[part]), weights)
-                    spool.add(block, margins.nbytes + 3 * block.labels.nbytes)
-            return measure(names, objective, lambda: spool, resources.n_threads)
+                    own: dict[str, Any] = {"weights": None} | {
+                        name: each[part] for name, each in rows.numbers.items()
+                    }
+                    own[LABELS] = objective.encode(own[LABELS])
+                    block = Block(margins, **own, first_row=first_row)
+                    spool.add(block, margins.nbytes + (1 + len(own)) * block.labels.nbytes)
+                    first_row += len(block.labels)
+            if uses_groups(chosen):
+                check_groups(visiting(spool), table.source.name)
+            return measure(chosen, objective, visiting(spool), n_threads)
+
+    def _open(self, data: Any, output: str, params: Params, roles: dict[str, Any]) -> Table:
+        wanted = {"leaf": (), "rate": _SHIFTS[:1]}.get(output, _SHIFTS)
+        return open_for(data, self.ensemble.schema, params, roles, wanted)
 
     @functools.cached_property
     def _scorer(self) -> Scorer:
@@ -188,15 +205,19 @@ class Model:
         return self.ensemble.schema.target.kind == Kind.TEXT.value
 
     def _stream(
-        self, source: Source, output: str, keep: Sequence[str], needs: int, resources: Resources
+        self, table: Table, output: str, keep: Sequence[str], needs: int, resources: Resources
     ) -> Iterator[tuple[pa.RecordBatch | None, NDArray[Any]]]:
         encoder = Encoder(self._scorer.features)
         needs += self._scorer.memory_needed(output, resources.n_threads)
-        request = fit_request(source, Request(encoder.kinds, keep), needs, resources)
+        request = dataclasses.replace(request_rows(table, encoder.kinds, Kind.NUMBER), keep=keep)
+        source = table.source
+        request = fit_request(source, request, needs, resources)
         with Progress("Scoring", "rows", source.n_rows) as progress:
             for batch in source.read(request):
-                columns = encoder.columns(batch)
-                for rows, scores in self._scorer.slices(columns, output, resources.n_threads):
+                columns, numbers = encoder.columns(batch), role_numbers(batch, table)
+                for rows, scores in self._scorer.slices(
+                    columns, numbers, output, resources.n_threads
+                ):
                     yield batch.kept and batch.kept[rows], scores
                 progress.advance(batch.n_rows, batch.progress)
         encoder.report_unseen()
@@ -219,6 +240,13 @@ class Model:
         return (
             f"<Model {self.objective}: {self.n_rounds} rounds, {len(self.feature_names)} features>"
         )
+
+
+def _settle(
+    options: dict[str, Any], roles: Sequence[str], job: str
+) -> tuple[Params, dict[str, Any]]:
+    given = settle({role: options.pop(role, None) for role in roles}, [COLUMNS], job)
+    return settle(options, SCORE_GROUPS, job), given.roles
 
 
 def load(path: PathLike) -> Model:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ooboost.objectives import Floats
+from ooboost.blocks import Floats
 from ooboost.store.bins import Bins
 
 # Beyond this, a profile would be most of its model's file.

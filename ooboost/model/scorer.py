@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ooboost._ext import scoring
+from ooboost.blocks import EXPOSURES, OFFSETS, Floats
 from ooboost.errors import ParameterError
 from ooboost.model.ensemble import Ensemble
-from ooboost.objectives import Floats
 from ooboost.resources import MIB
 from ooboost.store.columns import Columns
 
-OUTPUTS = ("response", "margin", "label", "leaf")
+OUTPUTS = ("response", "rate", "margin", "label", "leaf")
+# What training carries on from. It differs from the margin only in a forest.
+SUMS = "sums"
 
 # Rows are scored in slices, which bounds the results in memory and lets Ctrl-C be heard.
 _SLICE_BYTES = 2 * MIB
@@ -28,7 +30,7 @@ class Scorer:
 
     def __init__(self, ensemble: Ensemble) -> None:
         self._ensemble = ensemble
-        forest, nodes = ensemble.forest, ensemble.forest.nodes.copy()
+        forest, nodes = ensemble.additive, ensemble.forest.nodes.copy()
         is_split = nodes["left"] != 0
         # A model without splits still reads one column, to count the rows.
         used = np.unique(nodes["feature"][is_split]) if is_split.any() else np.array([0])
@@ -48,7 +50,7 @@ class Scorer:
 
     def _row_bytes(self, output: str) -> int:
         ensemble = self._ensemble
-        return 4 * len(ensemble.forest) if output == "leaf" else 8 * len(ensemble.intercept)
+        return 4 * len(ensemble.forest) if output == "leaf" else 8 * ensemble.objective.n_outputs
 
     def column_names(self, output: str) -> list[str]:
         objective = self._ensemble.objective
@@ -56,6 +58,8 @@ class Scorer:
             raise ParameterError(f"output must be one of {', '.join(OUTPUTS)}, not {output!r}.")
         if output == "label" and not objective.classes:
             raise ParameterError("output='label' is for classification, and this is a regression.")
+        if output == "rate" and not objective.loss.has_log_link:
+            raise ParameterError("output='rate' is for poisson, gamma and tweedie.")
         if output == "leaf":
             return [f"leaf_{tree}" for tree in range(len(self._ensemble.forest))]
         by_class = {"response": objective.has_response_per_class, "margin": objective.n_outputs > 1}
@@ -64,23 +68,33 @@ class Scorer:
         return ["prediction"]
 
     def slices(
-        self, columns: Columns, output: str, n_threads: int
+        self, columns: Columns, numbers: Mapping[str, Floats], output: str, n_threads: int
     ) -> Iterator[tuple[slice, NDArray[Any]]]:
-        """Results are [column, row]. A label is its position among the classes."""
+        """Results are [column, row]. A label is its position among the classes.
+
+        `numbers` has any offsets and exposures.
+        """
         by_time = _WALKS_A_THREAD * n_threads // len(self._ensemble.forest)
         step = max(_LEAST_ROWS, min(by_time, _SLICE_BYTES // self._row_bytes(output)))
         for start in range(0, columns.n_rows, step):
             rows = slice(start, start + step)
-            yield rows, self.score(columns.slice(start, start + step), output, n_threads)
+            own = {part: each[rows] for part, each in numbers.items()}
+            yield rows, self.score(columns.slice(start, start + step), own, output, n_threads)
 
-    def score(self, columns: Columns, output: str, n_threads: int) -> NDArray[Any]:
+    def score(
+        self, columns: Columns, numbers: Mapping[str, Floats], output: str, n_threads: int
+    ) -> NDArray[Any]:
         ensemble, n_rows = self._ensemble, columns.n_rows
         if output == "leaf":
             leaves = np.empty((len(ensemble.forest), n_rows), np.int32)
             self._kernel.score(columns, len(self.features), None, leaves, n_threads)
             return leaves
-        margins: Floats = np.repeat(ensemble.intercept[:, None], n_rows, axis=1)
+        objective, origin = ensemble.objective, ensemble.origin
+        margins = np.empty((objective.n_outputs, n_rows))
+        margins[:] = origin.margins(numbers.get(OFFSETS), numbers.get(EXPOSURES))
         self._kernel.score(columns, len(self.features), margins, None, n_threads)
+        if output != SUMS:
+            margins = objective.margins(margins, origin.intercept, ensemble.forest.n_rounds)
         if output == "label":
-            return ensemble.objective.likeliest(margins)[None]
-        return ensemble.objective.response(margins, n_threads) if output == "response" else margins
+            return objective.likeliest(margins)[None]
+        return margins if output in ("margin", SUMS) else objective.response(margins, n_threads)

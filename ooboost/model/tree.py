@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ooboost.objectives import Floats
+from ooboost.blocks import Floats
+from ooboost.model.dropouts import on_grid
 
 # Mirrors Node in ext/routing.pxd.
 NODE = np.dtype(
@@ -35,10 +37,6 @@ def pack_level_starts(nodes: NDArray[Any]) -> None:
     nodes["levels_start"] = (set_bytes.cumsum() - set_bytes) * (set_bytes > 0)
 
 
-def _shift_sets(nodes: NDArray[Any], n_bytes: int) -> None:
-    nodes["levels_start"] += n_bytes * (nodes["level_bytes"] > 0)
-
-
 @dataclass(frozen=True)
 class Tree:
     """The root is node 0, and children come after their parent."""
@@ -49,7 +47,10 @@ class Tree:
     values: Floats
     statistics: NDArray[Any]
     output: int
-    weight: float = 1.0
+
+    @property
+    def is_leaf(self) -> NDArray[np.bool_]:
+        return self.nodes["left"] == 0
 
     @property
     def n_bytes(self) -> int:
@@ -67,14 +68,15 @@ class Forest:
     statistics: NDArray[Any]
 
     @classmethod
-    def join(cls, rounds: Sequence[Sequence[Tree]], first_round: int = 0) -> Forest:
+    def join(cls, rounds: Sequence[Sequence[Tree]]) -> Forest:
+        """Every tree gets the weight 1."""
         trees = [tree for each in rounds for tree in each]
         sizes = [len(tree.nodes) for tree in trees]
         table = np.zeros(len(trees), TREE)
         table["start"] = np.cumsum(sizes) - sizes
-        table["weight"] = [tree.weight for tree in trees]
+        table["weight"] = 1
         table["output"] = [tree.output for tree in trees]
-        table["round"] = [index for index, each in enumerate(rounds, first_round) for _ in each]
+        table["round"] = [index for index, each in enumerate(rounds) for _ in each]
         nodes = np.concatenate([tree.nodes for tree in trees], dtype=NODE)
         pack_level_starts(nodes)
         return cls(
@@ -85,12 +87,29 @@ class Forest:
             np.concatenate([tree.statistics for tree in trees], dtype=STATISTICS),
         )
 
-    def followed_by(self, later: Forest) -> Forest:
-        parts = zip(vars(self).values(), vars(later).values(), strict=True)
-        both = Forest(*(np.concatenate(pair, dtype=pair[0].dtype) for pair in parts))
-        both.trees["start"][len(self) :] += len(self.nodes)
-        _shift_sets(both.nodes[len(self.nodes) :], len(self.level_sets))
-        return both
+    def split_rounds(self) -> list[list[Tree]]:
+        """As `join` takes them."""
+        starts = [*self.trees["start"].tolist(), len(self.nodes)]
+        sets = np.r_[0, np.cumsum(2 * self.nodes["level_bytes"], dtype=np.int64)][starts].tolist()
+        rounds: list[list[Tree]] = [[] for _ in range(self.n_rounds)]
+        for index, (start, _, output, round_index) in enumerate(self.trees.tolist()):
+            own, own_sets = (
+                slice(start, starts[index + 1]),
+                self.level_sets[sets[index] : sets[index + 1]],
+            )
+            tree = Tree(self.nodes[own], own_sets, self.values[own], self.statistics[own], output)
+            rounds[round_index].append(tree)
+        return rounds
+
+    def with_weights(self, by_round: Floats) -> Forest:
+        trees = self.trees.copy()
+        trees["weight"] = by_round[trees["round"]]
+        return dataclasses.replace(self, trees=trees)
+
+    def rounded(self, grid: float) -> Forest:
+        """With the weights in the values, and those rounded to the grid."""
+        plain = self.with_weights(np.ones(self.n_rounds))
+        return dataclasses.replace(plain, values=on_grid(self.contributions, grid))
 
     def part(self, start: int, stop: int) -> Forest:
         """The trees from `start` up to `stop`, which keep their round numbers."""
@@ -100,11 +119,9 @@ class Forest:
         own = slice(trees["start"][0], self.trees["start"][stop] if stop < len(self) else None)
         trees["start"] -= own.start
         nodes = self.nodes[own].copy()
-        with_sets = nodes[nodes["level_bytes"] > 0]
-        ends = with_sets["levels_start"] + 2 * with_sets["level_bytes"]
-        first = with_sets["levels_start"].min(initial=len(self.level_sets))
-        _shift_sets(nodes, -first)
-        sets = self.level_sets[first : ends.max(initial=0)]
+        firsts = nodes["levels_start"][nodes["level_bytes"] > 0][:1]
+        sets = self.level_sets[firsts.sum() :][: 2 * nodes["level_bytes"].sum(dtype=np.int64)]
+        pack_level_starts(nodes)
         return Forest(trees, nodes, sets, self.values[own], self.statistics[own])
 
     def rounds(self, start: int, stop: int) -> Forest:
@@ -136,8 +153,7 @@ class Forest:
         return len(self.trees)
 
     def __getitem__(self, index: int) -> Tree:
-        start, weight, output, _ = self.trees[index].tolist()
-        own = slice(start, start + self.sizes[index])
+        own = self.part(index, index + 1)
         return Tree(
-            self.nodes[own], self.level_sets, self.values[own], self.statistics[own], output, weight
+            own.nodes, own.level_sets, own.values, own.statistics, int(own.trees["output"][0])
         )

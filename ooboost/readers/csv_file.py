@@ -6,7 +6,7 @@ import itertools
 import sys
 from collections.abc import Iterator
 
-from ooboost.readers.csv_kinds import infer_fields
+from ooboost.readers.csv_kinds import infer_fields, recall_fields
 from ooboost.readers.csv_layout import sample_csv
 from ooboost.readers.csv_parser import Parser
 from ooboost.readers.csv_records import Piece, Splitter
@@ -31,7 +31,7 @@ class CsvPart(Part):
     def __init__(self, text: TextInput, options: ReadOptions, first: CsvPart | None = None) -> None:
         self._text = text
         self.name, self.size = text.name, text.size
-        earlier = first.fields if first else {}
+        earlier = first.fields if first else recall_fields(options.habits)
         head = text.head()
         self._text_bytes = len(head) if len(head) < HEAD_BYTES else sys.maxsize
         sample = sample_csv(head, self.name, options, list(earlier))

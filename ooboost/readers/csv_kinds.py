@@ -13,7 +13,7 @@ from ooboost.readers import parsing
 from ooboost.readers.arrays import text_array, to_arrow
 from ooboost.readers.part import Field
 from ooboost.readers.sentinels import sentinels_by_column
-from ooboost.readers.source import Kind, ReadOptions
+from ooboost.readers.source import Habits, Kind, ReadOptions
 
 # Wider than what can be parsed: a column of amounts such as 12% must give an error
 # that says so, and not pass as thousands of levels.
@@ -84,6 +84,20 @@ def infer_fields(
             whole = earlier[name].looks_whole
         fields[name] = Field(pa.string(), kind, name in unnamed, decimal, date_format, whole)
     return fields
+
+
+def note_habits(fields: Mapping[str, Field]) -> Habits:
+    return {
+        name: [each.kind and each.kind.value, each.decimal, each.date_format, each.looks_whole]
+        for name, each in fields.items()
+    }
+
+
+def recall_fields(habits: Habits) -> dict[str, Field]:
+    return {
+        name: Field(pa.string(), kind and Kind(kind), False, *spelling)
+        for name, (kind, *spelling) in habits.items()
+    }
 
 
 def judge_kind(counts: Counter[str], date_format: str | None) -> Kind | None:

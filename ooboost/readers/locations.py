@@ -70,7 +70,7 @@ def find_files(patterns: Sequence[str]) -> list[Location]:
     for pattern in patterns:
         with reading(display_name(pattern)):
             found.update((location.path, location) for location in _expand(pattern))
-    return sorted(found.values(), key=lambda location: location.name)
+    return sorted(found.values(), key=lambda location: location.path)
 
 
 def _expand(pattern: str) -> list[Location]:

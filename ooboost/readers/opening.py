@@ -11,6 +11,7 @@ from typing import Any
 
 from ooboost.errors import DataError, ParameterError
 from ooboost.readers.csv_file import CsvPart
+from ooboost.readers.csv_kinds import note_habits
 from ooboost.readers.csv_text import EmptyFileError, TextInput
 from ooboost.readers.frames import FramePart, is_table, stream_part
 from ooboost.readers.libsvm_file import LABEL, LibsvmPart
@@ -89,9 +90,11 @@ def _open_files(patterns: Sequence[str], options: ReadOptions) -> Source:
 
     parts: list[Part] = []
     sparse_parts: list[SparsePart] = []
-    opened = []
+    opened, habits = [], options.habits
     for location, part in _open_each(locations, options):
         opened.append(location)
+        if not habits and isinstance(part, CsvPart) and part.n_rows != 0:
+            habits = note_habits(part.fields)
         if isinstance(part, SparsePart):
             sparse_parts.append(part)
         else:
@@ -108,7 +111,9 @@ def _open_files(patterns: Sequence[str], options: ReadOptions) -> Source:
         raise DataError(f"Every file in {name} is empty.")
     files = [location.name for location in opened]
     # A file without rows may have been written without its columns or their types.
-    return TableSource(name, [part for part in parts if part.n_rows != 0] or parts, options, files)
+    return TableSource(
+        name, [part for part in parts if part.n_rows != 0] or parts, options, files, habits
+    )
 
 
 def _open_standard_input(options: ReadOptions) -> Source:

@@ -117,6 +117,10 @@ class Sparsity:
     entries_a_row: float
 
 
+# By column: its kind, decimal mark, date format, and whether it looked like small integers.
+Habits = Mapping[str, Sequence[Any]]
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """Overrides of what a reader would otherwise find out by itself."""
@@ -135,6 +139,8 @@ class ReadOptions:
     missing_exempt: Sequence[str] = ()
     # Of the files that the data names, the absolute paths of those to read. None is all.
     only: Container[str] | None = None
+    # From `Source.habits` of earlier files, which stand in for a first file.
+    habits: Habits = field(default_factory=dict)
 
 
 class Source(ABC):
@@ -157,6 +163,10 @@ class Source(ABC):
 
     def describe(self) -> dict[str, str]:
         """What the reader has found out or guessed, for a person to check."""
+        return {}
+
+    def habits(self) -> Habits:
+        """What its first CSV file has settled, which a later file alone might not show."""
         return {}
 
     def settle_blanks(self, n_threads: int) -> bool:

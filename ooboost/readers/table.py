@@ -23,7 +23,16 @@ from ooboost.readers.polars_runtime import polars_memory
 from ooboost.readers.row_filter import RowFilter, operand
 from ooboost.readers.runtime import arrow_resources
 from ooboost.readers.sentinels import Sentinels, sentinels_by_column
-from ooboost.readers.source import Batch, Kind, LateKindError, Levels, ReadOptions, Request, Source
+from ooboost.readers.source import (
+    Batch,
+    Habits,
+    Kind,
+    LateKindError,
+    Levels,
+    ReadOptions,
+    Request,
+    Source,
+)
 
 Converted = TypeVar("Converted")
 
@@ -35,8 +44,14 @@ class TableSource(Source):
     """The rows of one or more parts, one after another."""
 
     def __init__(
-        self, name: str, parts: Sequence[Part], options: ReadOptions, files: Sequence[str] = ()
+        self,
+        name: str,
+        parts: Sequence[Part],
+        options: ReadOptions,
+        files: Sequence[str] = (),
+        habits: Habits | None = None,
     ) -> None:
+        self._habits = habits or {}
         self.name = name
         self.files = files
         self._parts = parts
@@ -58,6 +73,9 @@ class TableSource(Source):
 
     def describe(self) -> dict[str, str]:
         return self._parts[0].describe()
+
+    def habits(self) -> Habits:
+        return self._habits
 
     def settle_blanks(self, n_threads: int) -> bool:
         if not self._blanks or not self.files:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ooboost.objectives import Floats
+from ooboost.blocks import Floats
 from ooboost.schema import Label
 from ooboost.store.bins import Bins
 from ooboost.store.encoding import Rows

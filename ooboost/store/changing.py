@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -47,7 +48,8 @@ def append(handle: Store, data: Any, options: dict[str, Any]) -> Changes:
             (changes.skipped if path in known else changes.added).append(path)
         for path in changes.skipped:
             logger.warning("%s is in the store already, and was skipped.", path)
-        _refuse_copies(store, changes.added)
+        for path, original in _find_copies(store, changes.added):
+            raise DataError(f"{path} is a copy of {original}, and its rows would count twice.")
         covered = set(files_in(store.settings["data"]))
         if not covered.issuperset(changes.added):
             appended = dict.fromkeys([*store.settings["appended"], *places])
@@ -67,15 +69,25 @@ def update(handle: Store, data: Any, options: dict[str, Any]) -> Changes:
         # A file that was named and is gone was removed. A folder that is gone may be unmounted.
         present = [place for place in places if place not in known or os.path.exists(place)]
         listed = list_files(present or places)
+        if all(map(os.path.isfile, places)):
+            logger.info(
+                "The store follows a list of files. Pass a folder or a quoted glob to find new ones."
+            )
         has_moved = places != store.settings["data"]
-        store.settings = {**store.settings, "data": places}
+        store.settings = {**store.settings, "data": present}
         changes.added = [path for path in listed if path not in known]
         wanted = set(listed)
+        superseded = set()
+        for path, original in _find_copies(store, changes.added):
+            if original in wanted:
+                logger.warning("%s is a copy of %s, so their rows count twice.", path, original)
+            else:
+                superseded.add(original)
         for path, source in known.items():
-            if path not in wanted and not source.is_appended:
+            if path in superseded or (path not in wanted and not source.is_appended):
                 changes.dropped.append(path)
             elif source.is_stale():
-                changes.replaced.append(path)
+                (changes.replaced if os.path.getsize(path) else changes.dropped).append(path)
         outgoing = {*changes.dropped, *changes.replaced}
         neighbours = revision.drop(outgoing, changes.added)
         incoming = [*changes.added, *changes.replaced, *neighbours]
@@ -84,20 +96,23 @@ def update(handle: Store, data: Any, options: dict[str, Any]) -> Changes:
         return changes
 
 
-def _refuse_copies(store: Store, paths: Sequence[str]) -> None:
+def _find_copies(store: Store, paths: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each new file that repeats one of the store's or an earlier new one, and that one."""
+
     def identity(source: Fingerprint) -> tuple[Any, ...]:
         # The same bytes in another partition are other rows.
         return source.size, source.checksum, *re.findall(r"[^/=]+=[^/]*(?=/)", source.path)
 
     origins = dict(store.origins)
     originals = {identity(each): each.path for each in store.sources if each.path in origins}
-    sizes = {key[0] for key in originals}
+    sizes = Counter([*(key[0] for key in originals), *map(os.path.getsize, paths)])
     for path in paths:
-        source = Fingerprint.take(path, True) if os.path.getsize(path) in sizes else None
-        if source is not None and identity(source) in originals:
-            raise DataError(
-                f"{path} is a copy of {originals[identity(source)]}, which the store has."
-            )
+        source = Fingerprint.take(path, True) if sizes[os.path.getsize(path)] > 1 else None
+        if (
+            source is not None
+            and (original := originals.setdefault(identity(source), path)) != path
+        ):
+            yield path, original
 
 
 @contextlib.contextmanager
@@ -126,18 +141,17 @@ class _Revision:
                 raise ParameterError(f"The store has no {role}, so new rows cannot have one.")
             if name == f"({role})" and roles[role] is None:
                 raise ParameterError(f"The store took its {role} from an array, so pass {role}.")
-        given = [
-            name if roles[role] is None else roles[role] for role, name in schema.roles.items()
-        ]
-        return open_table(data, self._params, schema.missing, *given)
+        given = {
+            role: name if roles[role] is None else roles[role]
+            for role, name in schema.roles.items()
+        }
+        return open_table(data, self._params, schema.missing, given)
 
     def open_files(self, paths: Sequence[str]) -> Table | None:
         schema = self.store.schema
         if not paths:
             return None
-        return open_files_of(
-            self.store, set(paths), schema.missing, self._params, *schema.roles.values()
-        )
+        return open_files_of(self.store, set(paths), schema.missing, self._params, schema.roles)
 
     def drop(self, paths: set[str], incoming: Sequence[str]) -> list[str]:
         """Returns the small files that shared a segment with them, and must be binned again."""
@@ -173,12 +187,19 @@ class _Revision:
             old = old.with_schema(dataclasses.replace(old.schema, **_merged(old, new)))
             segments, coverage = [*old.segments, *new.segments], coverage.joined(new.coverage)
             files |= new.files
+            old.settings = {
+                **old.settings,
+                "habits": old.settings["habits"] or new.settings["habits"],
+            }
             new.close.detach()
         if not segments:
             raise DataError(f"That would leave {old.path} without a row.")
         covered = set(files_in(old.settings["data"]))
-        for source in self._fingerprints:
-            sources.append(dataclasses.replace(source, is_appended=source.path not in covered))
+        sources += [dataclasses.replace(each, is_appended=True) for each in self._fingerprints]
+        sources = [
+            dataclasses.replace(each, is_appended=each.is_appended and each.path not in covered)
+            for each in sources
+        ]
         segments = tidy_volumes(_in_order(segments, sources), files, destination)
         volumes = {segment.volume for segment in segments}
         for name in [name for name in files if name.partition(".")[0] not in volumes]:
@@ -189,6 +210,11 @@ class _Revision:
         store.schema = dataclasses.replace(store.schema, target=target)
         if (before := self.store.schema.target.labels) and (target.texts or len(before) <= 2):
             self.changes.new_classes = [each for each in target.labels or () if each not in before]
+        if before and len(before) == 2 and self.changes.new_classes and not target.texts:
+            logger.warning(
+                "The target has more than two values now, so training takes it for a number "
+                "unless the objective is multiclass."
+            )
         return store
 
     def _ingest(self, table: Table, destination: Destination) -> Store | None:

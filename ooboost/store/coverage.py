@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from ooboost.objectives import Floats
+from ooboost.blocks import Floats
 
 
 class Coverage(NamedTuple):

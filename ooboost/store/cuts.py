@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ooboost._ext import survey
 from ooboost._ext.cuts import choose_gaps
-from ooboost.objectives import Floats
+from ooboost.blocks import Floats
 from ooboost.params import DEFAULT_BINS
 from ooboost.readers import Sparsity
 from ooboost.store.columns import Columns
@@ -64,6 +64,11 @@ class NumberSurvey:
         lowest, highest = self._distinct.ranges().T
         zero = np.where(self.count_blanks()[0] > 0, 0.0, np.nan)
         return np.column_stack([np.fmin(lowest, zero), np.fmax(highest, zero)])
+
+    def some_values(self) -> tuple[NDArray[np.intp], Floats]:
+        """Features, and values that they have. A feature with few has all but 0 among them."""
+        sizes = self._distinct.tallies["n_distinct"]
+        return np.repeat(np.arange(len(sizes)), sizes), self._distinct.values()
 
     def choose_cuts(self) -> tuple[Floats, Counts]:
         """The cuts of the numeric features, end to end, and how many each has."""
@@ -156,11 +161,11 @@ def number_survey_memory(
 
 def thresholds_between(low: Floats, high: Floats) -> Floats:
     """For each pair, a threshold t near the middle with low < t <= high."""
-    middle = np.clip(low / 2 + high / 2, np.nextafter(low, np.inf), high)
     with np.errstate(over="ignore", invalid="ignore"):
+        middle = np.fmin(np.fmax(low / 2 + high / 2, np.nextafter(low, np.inf)), high)
         low32, high32 = low.astype(np.float32), high.astype(np.float32)
         # Halfway between two adjacent float32 numbers, no float32 value can change sides by
         # being written as a decimal and read back as a float64.
         upper = np.clip(middle.astype(np.float32), np.nextafter(low32, np.float32(np.inf)), high32)
         halfway = (np.nextafter(upper, np.float32(-np.inf)).astype(float) + upper) / 2
-    return np.where((low32 == low) & (high32 == high), halfway, middle)
+    return np.where((low32 == low) & (high32 == high) & (halfway > low), halfway, middle)

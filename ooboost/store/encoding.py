@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
+from ooboost.blocks import Floats
 from ooboost.errors import DataError, NoRowsError
-from ooboost.objectives import Floats, Objective
+from ooboost.objectives import Loss, Objective
 from ooboost.progress import Progress, logger
 from ooboost.readers import Batch, Column, Kind, Levels, Request, Source, Sparsity
 from ooboost.readers.arrays import text_array
@@ -18,12 +20,13 @@ from ooboost.schema import LARGEST_LABEL, LARGEST_WEIGHT, Feature, Target, label
 from ooboost.store.columns import Columns
 from ooboost.store.levels import find_levels
 from ooboost.store.roles import Table
+from ooboost.store.store import LABELS, RANGES, ROLE_PARTS
 
 
 class Rows(NamedTuple):
     columns: Columns
-    labels: Floats
-    weights: Floats | None
+    # Those of the roles, by the part of a store that holds them.
+    numbers: dict[str, Floats]
     origin: str
     # By column, the rows so far with a level that is not in the schema.
     unseen: dict[str, int]
@@ -45,20 +48,22 @@ def kinds_of(features: Sequence[Feature]) -> dict[str, Kind]:
 
 
 def request_rows(table: Table, features: dict[str, Kind], target_kind: Kind) -> Request:
-    assert table.target is not None
-    weight = {} if table.weight is None else {table.weight: Kind.NUMBER}
-    return Request({**features, table.target: target_kind, **weight}, dense=[table.target, *weight])
+    kinds = {"target": target_kind, "group": Kind.TEXT}
+    roles = {name: kinds.get(role, Kind.NUMBER) for role, name in table.roles.items()}
+    return Request({**features, **roles}, dense=list(roles))
 
 
 def feature_sparsity(source: Source, request: Request) -> Sparsity:
-    """As `Source.sparsity`, for any source, and without the target and the weight."""
+    """As `Source.sparsity`, for any source, and without the columns that have roles."""
     n_features = len(request.columns) - len(request.dense)
     sparsity = source.sparsity(request) or Sparsity(np.zeros(n_features, bool), 0.0, 0.0)
     return dataclasses.replace(sparsity, is_sparse=sparsity.is_sparse[:n_features])
 
 
-def labelled_batches(table: Table, request: Request, stage: str) -> Iterator[Batch]:
-    """The batches, with sound labels and weights, and without their rows of weight 0."""
+def labelled_batches(
+    table: Table, request: Request, stage: str, loss: Loss | None
+) -> Iterator[Batch]:
+    """The batches, with sound values in their roles, and without their rows of weight 0."""
     assert table.target is not None
     batches = table.source.read(request)
     is_empty = True
@@ -73,6 +78,9 @@ def labelled_batches(table: Table, request: Request, stage: str) -> Iterator[Bat
             if not isinstance(target, Levels):
                 too_large = np.abs(target.astype(float)) > LARGEST_LABEL
                 _refuse_any(too_large, batch, table.target, f"a label within ±{LARGEST_LABEL:g}")
+                if loss is not None:
+                    is_unfit, needs = loss.unfit_labels(target)
+                    _refuse_any(is_unfit, batch, table.target, needs)
             if batch.n_rows:
                 is_empty = False
                 yield batch
@@ -80,6 +88,23 @@ def labelled_batches(table: Table, request: Request, stage: str) -> Iterator[Bat
             weighted = "" if table.weight is None else " with a weight above 0"
             filtered = "" if table.where is None else f" where {table.where}"
             raise NoRowsError(f"{table.source.name} gave no rows{weighted}{filtered}.")
+
+
+def role_numbers(batch: Batch, table: Table) -> dict[str, Floats]:
+    """All but the labels, checked, and by the part of a store that holds them."""
+    found = {}
+    for role, name in table.roles.items():
+        part, column = ROLE_PARTS[role], batch.columns[name]
+        if isinstance(column, Levels) and role == "group":
+            _refuse_any(column.codes < 0, batch, name, "a group")
+            hashes = map(xxhash.xxh3_64_intdigest, map(str.encode, column.values.to_pylist()))
+            found[part] = np.fromiter(hashes, np.uint64).view(float)[column.codes]
+        elif role != "target":
+            found[part] = values = numbers(column).astype(float)
+            is_sound = (values >= RANGES[part][0]) & (values <= RANGES[part][1])
+            needs = "an exposure above 0" if role == "exposure" else f"a finite {role}"
+            _refuse_any(~is_sound, batch, name, needs)
+    return found
 
 
 def is_missing(column: Column) -> NDArray[np.bool_]:
@@ -90,12 +115,12 @@ def _refuse_any(is_bad: NDArray[np.bool_], batch: Batch, name: str, expected: st
     if is_bad.any():
         row = int(is_bad.argmax())
         column = batch.columns[name]
-        value = (
-            column.values[int(column.codes[row])].as_py()
-            if isinstance(column, Levels)
-            else column[row].item()
-        )
-        shown = "no value" if value != value else repr(value)
+        if is_missing(column)[row]:
+            shown = "no value"
+        elif isinstance(column, Levels):
+            shown = repr(column.values[int(column.codes[row])].as_py())
+        else:
+            shown = repr(column[row].item())
         raise DataError(f"{batch.locate(row)}: column {name!r} has {shown}, and needs {expected}.")
 
 
@@ -165,10 +190,10 @@ class Encoder:
 
     def labelled(self, batch: Batch, table: Table, target: Target) -> Rows:
         assert table.target is not None
-        raw = batch.columns
-        weights = None if table.weight is None else numbers(raw[table.weight]).astype(float)
-        labels = _stored_labels(raw[table.target], target)
-        return Rows(self.columns(batch), labels, weights, batch.origin, self.unseen)
+        found = {LABELS: _stored_labels(batch.columns[table.target], target)}
+        return Rows(
+            self.columns(batch), found | role_numbers(batch, table), batch.origin, self.unseen
+        )
 
     def _encode(self, name: str, column: Column) -> NDArray[Any]:
         if not isinstance(column, Levels):
@@ -196,12 +221,13 @@ class Encoder:
         classes = objective.classes
         shown = ", ".join(map(repr, classes[:10])) + ", ..." * (len(classes) > 10)
         stored = np.arange(len(classes)) if objective.target.kind == "text" else np.array(classes)
-        for batch in labelled_batches(table, request, stage):
+        for batch in labelled_batches(table, request, stage, objective.loss):
             rows = self.labelled(batch, table, objective.target)
-            if classes and (is_new := ~np.isin(rows.labels, stored)).any():
+            labels = rows.numbers[LABELS]
+            if classes and (is_new := ~np.isin(labels, stored)).any():
                 # A class that was a float32 in training is only near its decimal spelling.
-                rows.labels[is_new] = rows.labels[is_new].astype(np.float32)
-                is_new = ~np.isin(rows.labels, stored)
+                labels[is_new] = labels[is_new].astype(np.float32)
+                is_new = ~np.isin(labels, stored)
                 _refuse_any(is_new, batch, table.target, f"a class seen in training ({shown})")
             yield rows
         self.report_unseen()

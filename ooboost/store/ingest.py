@@ -7,12 +7,12 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 from ooboost.errors import DataError
 from ooboost.files import PathLike
-from ooboost.objectives import Objective
-from ooboost.params import BINS, COLUMNS, READING, Params
+from ooboost.objectives import Objective, named_loss
+from ooboost.params import BINS, COLUMNS, READING, ROLES, Params
 from ooboost.progress import Progress, logger
 from ooboost.readers import Batch, Kind, Levels, Request, Sparsity
 from ooboost.readers.runtime import release_memory
@@ -26,6 +26,7 @@ from ooboost.store.encoding import (
     kinds_of,
     labelled_batches,
     request_rows,
+    role_numbers,
 )
 from ooboost.store.labels import LabelSurvey
 from ooboost.store.layout import MAX_PAGE_BYTES, MAX_PAGE_ROWS
@@ -36,6 +37,7 @@ from ooboost.store.sources import Fingerprint, locations
 from ooboost.store.spool import Spool
 from ooboost.store.store import Segment, Store, close_all
 from ooboost.store.survey import Precedent, Survey, survey_memory
+from ooboost.store.values import VALUES_MEMORY
 from ooboost.store.writer import PageWriter, plan_segments
 
 
@@ -119,7 +121,9 @@ def _ingest(
         if (source.n_rows or 0) * typical_row_bytes(sparsity) > allowance // 2:
             allowance = 0  # It is unlikely to fit, so none of it is worth holding.
     with Spool[Batch](allowance, resources, may_spill=not source.cheap_to_reread) as spool:
-        for batch in labelled_batches(table, request, "Reading"):
+        for batch in labelled_batches(table, request, "Reading", named_loss(params)):
+            if len(table.roles) > 1 + bool(table.weight):
+                role_numbers(batch, table)
             survey.add(batch)
             labels.add(batch.columns[table.target])
             file_rows[batch.origin] += batch.n_rows
@@ -139,7 +143,7 @@ def _ingest(
         if spool.is_whole:
             batches = _with_progress(spool, survey.n_rows)
         else:
-            batches = labelled_batches(table, request, "Binning")
+            batches = labelled_batches(table, request, "Binning", None)
         encoder = Encoder(schema.features)
         rows = (encoder.labelled(batch, table, schema.target) for batch in batches)
         sizes = [survey.n_rows] if destination.is_temporary else plan_segments(file_rows.values())
@@ -150,8 +154,8 @@ def _ingest(
     release_memory()
 
     settings = params.of_groups(COLUMNS, READING, BINS)
-    settings |= {"target": table.target, "weight": table.weight, "data": locations(table.data)}
-    settings["appended"] = []
+    settings |= {role: table.roles.get(role) for role in ROLES} | {"data": locations(table.data)}
+    settings |= {"appended": [], "habits": source.habits()}
     store = Store(schema, bins, found.coverage, segments, writer.files, settings, fingerprints)
     store.check_sources()
     if store.n_rows != survey.n_rows:
@@ -172,6 +176,7 @@ def ingest_like(
     own_memory = _page_memory(layout.row_bytes, n_rows) + _listing_memory(
         len(layout.listed), n_rows
     )
+    own_memory += VALUES_MEMORY * (bins.implied is not None)
     request = fit_request(table.source, request, own_memory + (tap.memory if tap else 0), resources)
     rows = encoder.rows(table, request, objective, "Reading validation rows")
     destination, sizes = Destination.temporary(resources), [n_rows] if n_rows else []
@@ -180,13 +185,16 @@ def ingest_like(
     )
     segments = _write(rows, writer, objective.target, destination, tap)
     release_memory()
-    return Store(training.schema, bins, training.coverage, segments, writer.files, {})
+    roles: dict[str, Any] = {role: table.roles.get(role) for role in ROLES[1:]}
+    schema = dataclasses.replace(training.schema, **roles)
+    return Store(schema, bins, training.coverage, segments, writer.files, {})
 
 
 def ingest_memory(request: Request, sparsity: Sparsity, params: Params, n_rows: int | None) -> int:
     """Beside the reader's. The survey's memory is free again before any entry is listed."""
     surveying = survey_memory(request.columns, sparsity, params.max_bins, n_rows)
     listing = _listing_memory(len(sparsity.is_sparse), n_rows)
+    listing += VALUES_MEMORY * (params.tree_method == "exact")
     return max(surveying, listing) + _page_memory(typical_row_bytes(sparsity), n_rows)
 
 

@@ -19,7 +19,9 @@ MAX_PAGE_BYTES = 16 << 20
 _LEAST_SHARED_ROWS = 8192
 
 # These mirror the structs in ext/pages.pxd.
-PAGE = np.dtype([("address", "u8"), ("first_row", "i8"), ("n_rows", "i4"), ("capacity", "i4")])
+PAGE = np.dtype(
+    [("address", "u8"), ("values", "u8"), ("first_row", "i8"), ("n_rows", "i4"), ("capacity", "i4")]
+)
 _PLACEMENT_NUMBERS = (
     *("offset", "divisor", "radix", "n_codes", "first_cell", "first_bin", "n_bins", "missing"),
     "usual",

@@ -16,6 +16,7 @@ from ooboost._ext.soundness import is_sound_page
 from ooboost.archive import write_archive
 from ooboost.errors import insist
 from ooboost.params import BINS, COLUMNS, READING, settle
+from ooboost.readers.csv_kinds import recall_fields
 from ooboost.schema import Schema
 from ooboost.store.bins import Bins, read_bins
 from ooboost.store.coverage import Coverage
@@ -28,7 +29,8 @@ from ooboost.store.layout import (
     page_capacity,
 )
 from ooboost.store.sources import Fingerprint
-from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment, Store
+from ooboost.store.store import CODES, VALUES, Segment, Store
+from ooboost.store.values import check_values
 
 VERSION = 2
 
@@ -54,6 +56,8 @@ def write_manifest(store: Store, path: Path) -> None:
     }
     arrays = {"cuts": store.bins.cuts, "cut_counts": store.bins.cut_counts}
     arrays |= store.coverage._asdict()
+    if (implied := store.bins.implied_by_key) is not None:
+        arrays["implied"] = implied
     arrays["digits"] = np.stack([layout.digits for layout in layouts.values()])
     write_archive(path, "store", VERSION, header, arrays)
 
@@ -63,7 +67,7 @@ def read_manifest(
 ) -> Store:
     """For use inside `reading_archive`. It checks everything that a kernel would follow."""
     schema = Schema.from_json(header["schema"])
-    bins = read_bins(schema.features, arrays["cuts"], arrays["cut_counts"])
+    bins = read_bins(schema.features, arrays["cuts"], arrays["cut_counts"], arrays.get("implied"))
     sources = [Fingerprint(**each) for each in header["sources"]]
     _check_paths([source.path for source in sources])
     if header["version"] == 1:
@@ -76,13 +80,15 @@ def read_manifest(
     segments = [
         Segment(**{**each, "layout": layouts[each["layout"]]}) for each in header["segments"]
     ]
-    _check_segments(segments, files, schema)
     coverage = Coverage(*(arrays[name] for name in Coverage._fields))
     shapes = [(float, (len(bins.counts), 2)), (np.uint64, (coverage.rare_levels.size,))]
     found = [(each.dtype, each.shape) for each in coverage]
     insist(found == [*shapes, (bool, bins.counts.shape)], "coverage")
     settings = _read_settings(header["settings"])
-    return Store(schema, bins, coverage, segments, files, settings, sources)
+    insist((settings["tree_method"] == "exact") == (bins.implied is not None), "settings")
+    store = Store(schema, bins, coverage, segments, files, settings, sources)
+    _check_segments(store)
+    return store
 
 
 def _check_paths(paths: list[str]) -> None:
@@ -92,11 +98,15 @@ def _check_paths(paths: list[str]) -> None:
 
 def _read_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
     settings = {"appended": [], **saved}
+    habits = settings.pop("habits", {})
+    for each in recall_fields(habits).values():
+        spellings = (each.decimal, each.date_format)
+        insist(all(isinstance(each, str | None) for each in spellings), "habits")
     places = {key: settings.pop(key) for key in ("data", "appended")}
     for paths in places.values():
         _check_paths(paths)
     groups = (COLUMNS, READING, BINS)
-    return settle(settings, groups, "prepare").of_groups(*groups) | places
+    return settle(settings, groups, "prepare").of_groups(*groups) | places | {"habits": habits}
 
 
 def _upgrade_from_1(header: dict[str, Any], arrays: dict[str, Any], bins: Bins) -> None:
@@ -142,19 +152,19 @@ def _read_layout(tiles: list[list[list[int]]], digits: Any, bins: Bins) -> Layou
     return layout
 
 
-def _check_segments(
-    segments: list[Segment], files: Mapping[str, IO[bytes]], schema: Schema
-) -> None:
+def _check_segments(store: Store) -> None:
+    segments, files, schema, parts = store.segments, store.files, store.schema, store.number_parts
     sizes = {name: os.fstat(file.fileno()).st_size for name, file in files.items()}
-    parts = (LABELS,) if schema.weight is None else (LABELS, WEIGHTS)
+    paged = [CODES] if store.bins.implied is None else [CODES, VALUES]
     volumes = {segment.volume for segment in segments}
     insist(segments, "segments")
-    insist({f"{each}.{part}" for each in volumes for part in (CODES, *parts)} == {*files}, "files")
+    insist({f"{each}.{part}" for each in volumes for part in paged + parts} == {*files}, "files")
     next_row = 0
     for segment in segments:
         counts = [count for _, count in segment.origins]
         numbers = [segment.codes_offset, segment.volume_row, segment.first_row, segment.n_rows]
         numbers += [segment.page_rows, *counts, *(n for size in segment.page_sizes for n in size)]
+        numbers += [segment.values_offset, *segment.value_sizes]
         insist(all(type(each) is int and each >= 0 for each in numbers), "segment")
         texts = [*segment.classes, *(name for name, _ in segment.origins)]
         insist(all(isinstance(each, str) for each in texts), "segment")
@@ -167,7 +177,17 @@ def _check_segments(
         name = f"{segment.volume}.{CODES}"
         insist(segment.codes_offset + segment.codes_bytes <= sizes[name], "offset")
         _check_pages(segment, files[name])
+        insist(bool(segment.value_sizes) == (VALUES in paged), "values")
+        if segment.value_sizes:
+            _check_values(segment, files[f"{segment.volume}.{VALUES}"], store.bins)
         next_row += segment.n_rows
+
+
+def _check_values(segment: Segment, file: IO[bytes], bins: Bins) -> None:
+    size = os.fstat(file.fileno()).st_size
+    for page, (start, stop) in zip(segment.pages(), segment.value_extents(), strict=True):
+        insist(start % 8 == 0 and stop <= size, "offset")
+        check_values(os.pread(file.fileno(), stop - start, start), page.n_rows, bins)
 
 
 def _check_pages(segment: Segment, codes: IO[bytes]) -> None:

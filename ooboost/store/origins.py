@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Container
+from collections.abc import Collection, Container, Mapping
 from typing import Any
 
 from ooboost.errors import DataError
@@ -45,9 +45,22 @@ def can_read_again(store: Store) -> bool:
 
 
 def open_files_of(
-    store: Store, only: Container[str], missing: Missing, params: Params, *roles: Any
+    store: Store,
+    only: Container[str],
+    missing: Missing,
+    params: Params,
+    roles: Mapping[str, Any],
+    optional: Collection[str] = (),
 ) -> Table:
     """They are found through the store's folders, which may give them partition columns."""
     places = [*store.settings["appended"], *store.settings["data"]]
     places = [place for place in places if any(path in only for path in files_in([place]))]
-    return open_table(places, params, missing, *roles, only=only)
+    return open_table(
+        places,
+        params,
+        missing,
+        roles,
+        optional=optional,
+        only=only,
+        habits=store.settings["habits"],
+    )

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ooboost.objectives import Floats
+from ooboost.blocks import Floats
 from ooboost.readers import Sparsity
 from ooboost.store.bins import Bins
 from ooboost.store.layout import BYTE_CODES, DIGITS, MOST_TILE_BYTES, Layout
 from ooboost.store.listing import MAX_PAGE_ENTRIES
 from ooboost.store.store import Segment
+from ooboost.store.values import VALUE_BYTES
 
 ENTRY_BYTES = 6
 _KEY_BYTES = 8
@@ -76,6 +78,16 @@ def planned_segment(layout: Layout, occupancy: Occupancy, n_rows: int) -> Segmen
         if rest := n_rows % page_rows:
             sizes.append((rest, sizes[0][1] * rest // page_rows))
     return Segment("", 0, 0, 0, n_rows, page_rows, layout, [], sizes)
+
+
+def with_planned_values(
+    segment: Segment, bins: Bins, occupancy: Occupancy, max_bins: int
+) -> Segment:
+    """A feature that takes nearly all the bins that it may is likely to have more values."""
+    is_full = (bins.first_keys >= 0) & (bins.counts > 0.9 * max_bins)
+    row_bytes = VALUE_BYTES * occupancy.unusual_shares[is_full].sum()
+    sizes = [int(row_bytes * page.n_rows) for page in segment.pages()]
+    return dataclasses.replace(segment, value_sizes=sizes)
 
 
 def _pack_tiles(radixes: dict[int, int]) -> list[list[list[int]]]:

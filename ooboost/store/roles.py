@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-from collections.abc import Callable, Container, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ooboost.errors import DataError, ParameterError
-from ooboost.params import READING, Params
+from ooboost.params import READING, ROLES, Params
+from ooboost.progress import logger
 from ooboost.readers import Kind, LateKindError, ReadOptions, Request, Source, open_source
+from ooboost.readers.names import named_position
+from ooboost.readers.source import Habits
 from ooboost.resources import MIB, Resources
 from ooboost.schema import Feature, Schema, Target
 
@@ -24,17 +28,20 @@ _BATCH_SIZES = (16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, LEAST_BATCH_BYTES)
 
 @dataclass(frozen=True)
 class Table:
-    """A source, and its own spellings of the target's and the weight's names."""
+    """A source, and its own spelling of the column of each role that it has."""
 
     data: Any
     source: Source
     where: str | None
-    target: str | None
-    weight: str | None
+    roles: Mapping[str, str]
 
     @property
-    def roles(self) -> dict[str, str | None]:
-        return {"target": self.target, "weight": self.weight}
+    def target(self) -> str | None:
+        return self.roles.get("target")
+
+    @property
+    def weight(self) -> str | None:
+        return self.roles.get("weight")
 
     @property
     def array_width(self) -> int | None:
@@ -43,37 +50,56 @@ class Table:
     def schema(self, features: Sequence[Feature], target: Target, params: Params) -> Schema:
         # A file of entries is as wide as its highest index happens to be.
         width = None if self.source.files else self.array_width
-        return Schema(tuple(features), target, self.weight, params.missing or {}, width)
+        later = map(self.roles.get, ROLES[2:])
+        return Schema(tuple(features), target, self.weight, params.missing or {}, width, *later)
 
 
 def open_table(
     data: Any,
     params: Params,
     missing: Mapping[str, Sequence[float | str]],
-    target: Any = None,
-    weight: Any = None,
+    roles: Mapping[str, Any],
     *,
+    optional: Collection[str] = (),
     only: Container[str] | None = None,
+    habits: Habits | None = None,
 ) -> Table:
-    """`target` and `weight` are each a column's name, an array, or None."""
-    roles = {"(target)": target, "(weight)": weight}
-    attached = {key: role for key, role in roles.items() if not isinstance(role, str | None)}
-    names = [key if key in attached else role for key, role in roles.items()]
+    """Each role is a column's name, an array, or None. The source may lack `optional` ones."""
+    attached = {
+        f"({role})": each for role, each in roles.items() if not isinstance(each, str | None)
+    }
+    names = {
+        role: each if isinstance(each, str) else f"({role})"
+        for role, each in roles.items()
+        if each is not None
+    }
     options = ReadOptions(
         **params.of_groups(READING),
         missing=missing,
-        missing_exempt=[name for name in names if name is not None],
+        missing_exempt=list(names.values()),
         only=only,
+        habits=habits or {},
     )
-    source = open_source(data, options, attached)
-    target, weight = (name and source.resolve(name) for name in names)
-    return Table(data, source, params.where, target, weight)
+    source, found = open_source(data, options, attached), {}
+    for role, name in names.items():
+        try:
+            found[role] = source.resolve(name)
+        except DataError:
+            if role not in optional:
+                raise
+            logger.info("%s has no column %r, so its rows have no %s", source.name, name, role)
+    for (role, name), (other, same) in itertools.combinations(found.items(), 2):
+        if name == same:
+            raise ParameterError(f"Column {name!r} cannot be both the {role} and the {other}.")
+    return Table(data, source, params.where, found)
 
 
 def open_training_table(data: Any, params: Params) -> Table:
     """Its target is None where neither the parameters nor the format name one."""
-    table = open_table(data, params, params.missing or {}, params.target, params.weight)
-    return table if table.target else dataclasses.replace(table, target=table.source.label)
+    table = open_table(data, params, params.missing or {}, params.roles)
+    if table.target or not table.source.label:
+        return table
+    return dataclasses.replace(table, roles={"target": table.source.label, **table.roles})
 
 
 def open_labelled_table(data: Any, params: Params) -> Table:
@@ -86,13 +112,11 @@ def open_labelled_table(data: Any, params: Params) -> Table:
 def choose_features(table: Table, params: Params) -> dict[str, Kind]:
     """The features in order, each with the kind that it is read as."""
     source = table.source
-    if table.target and table.target == table.weight:
-        raise ParameterError(f"Column {table.target!r} cannot be both the target and the weight.")
     for name in params.missing or ():
         if name != "*":
             source.resolve(name)
-    taken = {table.target, table.weight, source.label}
-    taken |= {_own_column(table.data, role) for role in (params.target, params.weight)}
+    taken = {*table.roles.values(), source.label}
+    taken |= {_own_column(table.data, role) for role in params.roles.values()}
     if params.features is None:
         names = [name for name in source.kinds if name not in source.optional]
     else:
@@ -125,10 +149,16 @@ def _check_array(table: Table, width: int, schema: Schema) -> None:
             "Pass a data frame or a dict of columns."
         )
     # Labels that were a column of the training array need not be in this one.
-    n_roles = sum(
-        role not in (None, "(target)", "(weight)") for role in (schema.target.name, schema.weight)
-    )
+    n_roles = sum(name not in (None, f"({role})") for role, name in schema.roles.items())
     if schema.array_width is None:
+        last = max(named_position(feature.name) or 0 for feature in schema.features)
+        if table.source.label is not None and width > last + 1:
+            logger.warning(
+                "%s has indices up to %d. Those above %d are not features, and are ignored.",
+                table.source.name,
+                width - 1,
+                last,
+            )
         return
     if table.source.label is None and not 0 <= schema.array_width - width <= n_roles:
         raise DataError(f"The array has {width} columns, and training's had {schema.array_width}.")

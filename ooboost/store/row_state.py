@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ooboost.objectives import Block, Objective
+from ooboost.blocks import MARKS, Block
+from ooboost.errors import DataError
+from ooboost.objectives import Objective
 from ooboost.resources import MIB, Resources, require_disk
 from ooboost.store.layout import PAGE, Layout, page_capacity
 from ooboost.store.mapping import FAULT_SPAN, Mapping
-from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment, Store
+from ooboost.store.store import CODES, LABELS, VALUES, WEIGHTS, Segment, Store
+from ooboost.store.values import PageValues, split_values
 
-ORDER, GRADIENTS, MARGINS = "order", "gradients", "margins"
+# A row's gradients lie in its marks, until its leaves take their place.
+ORDER, MARGINS = "order", "margins"
 
 # Ctrl-C is heard between windows, so even resident data is swept in parts.
 _WINDOW_BYTES_A_THREAD = 128 * MIB
@@ -29,8 +33,8 @@ class Window:
     pages: slice
     rows: slice
     layout: Layout
-    # The runs of bytes that its pages take.
-    codes: list[tuple[Mapping, int, int]]
+    # The runs of bytes that its pages take, in the codes and in the values.
+    extents: dict[str, list[tuple[Mapping, int, int]]]
 
 
 class Footprint:
@@ -44,7 +48,7 @@ class Footprint:
         # What is written most comes first, and has the first claim on memory.
         row_bytes = {
             ORDER: 2 * grows_trees,
-            GRADIENTS: 8 * n_outputs * grows_trees,
+            MARKS: 8 * n_outputs * grows_trees,
             MARGINS: 8 * n_outputs,
             LABELS: 8,
             WEIGHTS: 8 * is_weighted,
@@ -52,8 +56,10 @@ class Footprint:
         self.row_bytes = {part: size for part, size in row_bytes.items() if size}
         state = sum(self.row_bytes.values())
         pages = [page.n_bytes + state * page.n_rows for each in segments for page in each.pages()]
+        if values := [size for each in segments for size in each.value_sizes]:
+            pages = [page + size for page, size in zip(pages, values, strict=True)]
         self.total, self.page, self.n_pages = sum(pages), max(pages), len(pages)
-        self.overhang = 2 * FAULT_SPAN * len(self.row_bytes)
+        self.overhang = 2 * FAULT_SPAN * (len(self.row_bytes) + bool(values))
 
 
 class RowState:
@@ -80,17 +86,18 @@ class RowState:
             n_bytes = size * self.store.n_rows
             self._mappings[part] = Mapping.scratch(n_bytes, resident_bytes, resources)
             resident_bytes = max(0, resident_bytes - n_bytes)
-        volumes = {}
-        for volume in dict.fromkeys(segment.volume for segment in self.store.segments):
-            volumes[volume] = Mapping.of_file(self.store.files[f"{volume}.{CODES}"], resident_bytes)
-            resident_bytes = max(0, resident_bytes - len(volumes[volume].bytes))
+        self._files = {}
+        for name in sorted(self.store.files, key=lambda name: name.endswith(VALUES)):
+            if name.endswith((CODES, VALUES)):
+                self._files[name] = Mapping.of_file(self.store.files[name], resident_bytes)
+                resident_bytes = max(0, resident_bytes - len(self._files[name].bytes))
         n_pages = max(1, window_bytes // footprint.page)
         if n_pages > resources.n_threads:
             n_pages -= n_pages % resources.n_threads
-        self.pages, self.windows = _lay_out(self.store, volumes, n_pages)
+        self.pages, self.windows = _lay_out(self.store, self._files, n_pages)
 
         self.order = self._view(ORDER, np.uint16)
-        self.gradients = self._view(GRADIENTS, np.float32)
+        self.gradients = self._view(MARKS, np.float32)
         self.margins = self._view(MARGINS, np.float64)
         self.labels = self._view(LABELS, np.float64)
         self.weights = self._view(WEIGHTS, np.float64)
@@ -103,8 +110,10 @@ class RowState:
         return self.windows if self._is_all_resident else self._page_through(parts)
 
     def _page_through(self, parts: tuple[str, ...]) -> Iterator[Window]:
+        # Little of the values is read in any one sweep.
+        wanted = tuple(part for part in parts if part != VALUES)
         for window, following in itertools.zip_longest(self.windows, self.windows[1:]):
-            for mapping, start, stop in self._extents(following, parts) if following else ():
+            for mapping, start, stop in self._extents(following, wanted) if following else ():
                 mapping.prefetch(start, stop)
             yield window
             for mapping, start, stop in self._extents(window, parts):
@@ -117,51 +126,92 @@ class RowState:
         self, window: Window, parts: tuple[str, ...]
     ) -> Iterator[tuple[Mapping, int, int]]:
         for part in parts:
-            if part == CODES:
-                yield from window.codes
+            if part in window.extents:
+                yield from window.extents[part]
             elif size := self._row_bytes.get(part):
                 yield self._mappings[part], size * window.rows.start, size * window.rows.stop
 
-    def blocks(self) -> Iterator[Block]:
-        """Each page's margins, labels and weights, as views that last until the next is taken."""
-        for window in self.sweep(MARGINS, LABELS, WEIGHTS):
-            for _, start, n_rows, _ in self.pages[window.pages].tolist():
-                stop = start + n_rows
-                margins = self.margins[start * self.n_outputs : stop * self.n_outputs]
-                weights = None if self.weights is None else self.weights[start:stop]
-                yield Block(margins.reshape(-1, n_rows), self.labels[start:stop], weights)
+    def blocks(self, *extras: str) -> Iterator[Block]:
+        """Each page's rows, as views that last until the next is taken."""
+        store, spots = self.store, self._spots()
+        stored = [part for part in extras if part in store.number_parts]
+        for window in self.sweep(MARGINS, LABELS, WEIGHTS, *extras):
+            for _, _, start, n_rows, _ in self.pages[window.pages].tolist():
+                rows = slice(start, start + n_rows)
+                outputs = slice(start * self.n_outputs, rows.stop * self.n_outputs)
+                spot = next(spots) if stored else None
+                own = {
+                    part: store.read_numbers(spot[0], part, spot[1], n_rows)
+                    for part in stored
+                    if spot
+                }
+                if MARKS in extras:
+                    pairs = self.gradients.view(np.int32).reshape(-1, 2)
+                    own[MARKS] = pairs[outputs].reshape(-1, n_rows, 2)
+                margins = self.margins[outputs].reshape(-1, n_rows)
+                weights = None if self.weights is None else self.weights[rows]
+                yield Block(margins, self.labels[rows], weights, **own, first_row=start)
+
+    def _spots(self) -> Iterator[tuple[Segment, int]]:
+        return ((each, page.first_row) for each in self.store.segments for page in each.pages())
+
+    def page_values(self) -> Iterator[PageValues]:
+        for segment in self.store.segments:
+            mapping = self._files[f"{segment.volume}.{VALUES}"]
+            for start, stop in segment.value_extents():
+                yield split_values(mapping.bytes[start:stop])
+                mapping.release(start, stop)
 
     def load_labels(self, objective: Objective) -> None:
-        pages = ((each, *page[2:]) for each in self.store.segments for page in each.pages())
-        for block, (segment, start, n_rows) in zip(self.blocks(), pages, strict=True):
-            labels = objective.encode(self.store.read_numbers(segment, LABELS, start, n_rows))
+        store = self.store
+        for block, (segment, start) in zip(self.blocks(), self._spots(), strict=True):
+            labels = objective.encode(store.read_numbers(segment, LABELS, start, len(block.labels)))
             # Kernels index by class.
             if objective.classes and not 0 <= labels.min() <= labels.max() < len(objective.classes):
-                raise self.store.damaged(LABELS)
+                raise store.damaged(LABELS)
+            is_unfit, needs = objective.loss.unfit_labels(labels)
+            if is_unfit.any():
+                row = int(is_unfit.argmax())
+                raise DataError(
+                    f"{store.path}, row {block.first_row + row + 1:,}: the target has "
+                    f"{labels[row]:g}, and needs {needs}."
+                )
             block.labels[:] = labels
             if block.weights is not None:
-                block.weights[:] = self.store.read_numbers(segment, WEIGHTS, start, n_rows)
+                block.weights[:] = store.read_numbers(segment, WEIGHTS, start, len(labels))
 
 
 def _lay_out(
-    store: Store, volumes: dict[str, Mapping], window_pages: int
+    store: Store, files: dict[str, Mapping], window_pages: int
 ) -> tuple[NDArray[Any], list[Window]]:
-    pages: list[tuple[int, int, int, int]] = []
+    pages: list[tuple[int, ...]] = []
     windows = []
     for layout, run in itertools.groupby(store.segments, lambda segment: segment.layout):
-        spots = [(segment, spot) for segment in run for spot in segment.pages()]
+        spots = [
+            (segment, *pair)
+            for segment in run
+            for pair in itertools.zip_longest(segment.pages(), segment.value_extents())
+        ]
         for start in range(0, len(spots), window_pages):
             first = len(pages)
-            extents: list[tuple[Mapping, int, int]] = []
-            for segment, (offset, n_bytes, first_row, n_rows) in spots[
-                start : start + window_pages
-            ]:
-                codes, stop = volumes[segment.volume], offset + n_bytes
-                row = segment.first_row + first_row
-                pages.append((codes.address + offset, row, n_rows, page_capacity(n_rows)))
-                if extents and extents[-1][::2] == (codes, offset):
-                    offset = extents.pop()[1]
-                extents.append((codes, offset, stop))
-            rows = slice(pages[first][1], row + n_rows)
+            extents: dict[str, list[tuple[Mapping, int, int]]] = {CODES: [], VALUES: []}
+            for segment, page, values in spots[start : start + window_pages]:
+                codes = (page.offset, page.offset + page.n_bytes)
+                addresses = [
+                    _extend(extents[part], files[f"{segment.volume}.{part}"], *own) if own else 0
+                    for part, own in ((CODES, codes), (VALUES, values))
+                ]
+                row = segment.first_row + page.first_row
+                pages.append((*addresses, row, page.n_rows, page_capacity(page.n_rows)))
+            rows = slice(pages[first][2], row + page.n_rows)
             windows.append(Window(slice(first, len(pages)), rows, layout, extents))
     return np.array(pages, PAGE), windows
+
+
+def _extend(
+    extents: list[tuple[Mapping, int, int]], mapping: Mapping, start: int, stop: int
+) -> int:
+    """Adds a run of bytes, and returns its address."""
+    follows = extents and extents[-1][::2] == (mapping, start)
+    extents.append((mapping, extents.pop()[1] if follows else start, stop))
+    return mapping.address + start

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import itertools
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,19 +15,30 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ooboost._ext.survey import hash_rows
+from ooboost.blocks import EXPOSURES, GROUPS, OFFSETS, Floats
 from ooboost.errors import DataError, FormatError
-from ooboost.objectives import Floats
+from ooboost.params import ROLES
 from ooboost.schema import LARGEST_LABEL, LARGEST_WEIGHT, Schema, label_key
 from ooboost.store.bins import Bins
 from ooboost.store.coverage import Coverage
 from ooboost.store.layout import Layout
 from ooboost.store.sources import Fingerprint
+from ooboost.store.values import split_values
 
 if TYPE_CHECKING:
     from ooboost.store.changes import Changes
 
-CODES, LABELS, WEIGHTS = "codes", "labels", "weights"
-PARTS = (CODES, LABELS, WEIGHTS)
+CODES, VALUES, LABELS, WEIGHTS = "codes", "values", "labels", "weights"
+# The file that has each role's number for every row.
+ROLE_PARTS = dict(zip(ROLES, (LABELS, WEIGHTS, OFFSETS, EXPOSURES, GROUPS), strict=True))
+PARTS = (CODES, VALUES, *ROLE_PARTS.values())
+RANGES = {
+    LABELS: (-LARGEST_LABEL, LARGEST_LABEL),
+    WEIGHTS: (0, LARGEST_WEIGHT),
+    OFFSETS: (-LARGEST_LABEL, LARGEST_LABEL),
+    EXPOSURES: (1 / LARGEST_LABEL, LARGEST_LABEL),
+}
 
 
 class PageSpot(NamedTuple):
@@ -42,7 +54,7 @@ class PageSpot(NamedTuple):
 class Segment:
     """Consecutive rows that share a layout. Once written, a segment never changes."""
 
-    # Its rows are in the files "<volume>.codes", "<volume>.labels" and "<volume>.weights".
+    # Its rows are in the files "<volume>.codes", "<volume>.labels" and so on.
     volume: str
     codes_offset: int
     volume_row: int
@@ -52,16 +64,25 @@ class Segment:
     layout: Layout
     # Where its rows came from, in order, with the count from each. A local file's path is absolute.
     origins: Sequence[tuple[str, int]]
-    # Each page's rows and bytes, where the layout has a listing, which makes them vary.
+    # Each page's rows and bytes, where a listing or raw numbers make them vary.
     page_sizes: Sequence[tuple[int, int]] = ()
     # A text label is stored as its position here.
     classes: Sequence[str] = ()
+    # Where the store keeps raw numbers, their start and each page's bytes.
+    values_offset: int = 0
+    value_sizes: Sequence[int] = ()
 
     def pages(self) -> Iterator[PageSpot]:
         offset, first_row = self.codes_offset, 0
         for n_rows, n_bytes in self.page_sizes or self._even_sizes():
             yield PageSpot(offset, n_bytes, first_row, n_rows)
             offset, first_row = offset + n_bytes, first_row + n_rows
+
+    def value_extents(self) -> Iterator[tuple[int, int]]:
+        """Each page's start and stop in the values file."""
+        return itertools.pairwise(
+            itertools.accumulate(self.value_sizes, initial=self.values_offset)
+        )
 
     def _even_sizes(self) -> Iterator[tuple[int, int]]:
         for start in range(0, self.n_rows, self.page_rows):
@@ -106,12 +127,16 @@ class Store(contextlib.AbstractContextManager["Store"]):
 
     @property
     def is_weighted(self) -> bool:
-        return any(name.endswith(WEIGHTS) for name in self.files)
+        return self.schema.weight is not None
+
+    @property
+    def number_parts(self) -> list[str]:
+        return [ROLE_PARTS[role] for role, name in self.schema.roles.items() if name is not None]
 
     def append(self, data: Any, **options: Any) -> Changes:
         """Adds files or a table, in the store's bins. It takes the Resources parameters.
 
-        For a table, `target` and `weight` may be arrays. A file that the store has is skipped.
+        For a table, `target` and other roles may be arrays. A file that the store has is skipped.
         """
         from ooboost.store.changing import append
 
@@ -141,9 +166,9 @@ class Store(contextlib.AbstractContextManager["Store"]):
             os.pread(file.fileno(), 8 * n_rows, 8 * (segment.volume_row + start))
         )
         labels = self.schema.target.labels or ()
-        lowest, highest = (
-            (0, LARGEST_WEIGHT) if part == WEIGHTS else (-LARGEST_LABEL, LARGEST_LABEL)
-        )
+        if part == GROUPS:
+            return stored
+        lowest, highest = RANGES[part]
         if part == LABELS and segment.classes:
             lowest, highest = 0, len(segment.classes) - 1
         if len(stored) < n_rows or not lowest <= stored.min() <= stored.max() <= highest:
@@ -155,11 +180,22 @@ class Store(contextlib.AbstractContextManager["Store"]):
         return positions[stored.astype(np.intp)]
 
     def numbers_in_order(self) -> Iterator[Floats]:
-        """All the labels, and then all the weights."""
-        for part in (LABELS, WEIGHTS)[: 1 + self.is_weighted]:
+        """All the labels, then all the weights, and so on."""
+        for part in self.number_parts:
             for segment in self.segments:
                 for page in segment.pages():
                     yield self.read_numbers(segment, part, page.first_row, page.n_rows)
+
+    def sign_values(self) -> int:
+        """A hash of the raw numbers and their rows, whatever the pages."""
+        total = 0
+        for segment in self.segments:
+            file = self.files[f"{segment.volume}.{VALUES}"].fileno()
+            for page, (start, stop) in zip(segment.pages(), segment.value_extents(), strict=True):
+                own = split_values(np.frombuffer(os.pread(file, stop - start, start), np.uint8))
+                hashes = hash_rows(0, segment.first_row + page.first_row, page.n_rows) | 1
+                total += int((own.values.view(np.uint64) * hashes[own.rows]).sum())
+        return total % 2**64
 
     def damaged(self, part: str) -> FormatError:
         return FormatError(f"The {part} of {self.path} are damaged. Prepare the store again.")
@@ -169,7 +205,7 @@ class Store(contextlib.AbstractContextManager["Store"]):
         wider = copy.copy(self)
         wider.schema = schema
         if schema.features != self.schema.features:
-            wider.bins = Bins(schema.features, self.bins.cuts, self.bins.cut_counts)
+            wider.bins = self.bins.with_levels(schema.features)
             layouts = {
                 each: Layout(each.bundles_by_tile, each.digits, wider.bins)
                 for each in {segment.layout for segment in self.segments}

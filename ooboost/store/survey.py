@@ -68,7 +68,7 @@ class Survey:
         names = list(features)
         self._dense_names = [names[feature] for feature in self._dense_numbers]
         self._numbers = NumberSurvey(is_numeric, sparsity, params.max_bins, params.seed, least_rows)
-        self.n_rows = 0
+        self._keeps_values, self.n_rows = params.tree_method == "exact", 0
 
     def add(self, batch: Batch) -> None:
         dense = [numbers(batch.columns[name]) for name in self._dense_names]
@@ -104,6 +104,7 @@ class Survey:
         kept = precedent and precedent.bins
         cuts, cut_counts = (kept.cuts, kept.cut_counts) if kept else self._numbers.choose_cuts()
         ranges = self._numbers.ranges()
+        some_values = self._numbers.some_values() if self._keeps_values and not kept else None
         del self._numbers
         features, suspects, rare_levels = [], {}, [np.zeros(0, np.uint64)]
         has_lost_levels = np.zeros(len(self._features), bool)
@@ -126,7 +127,9 @@ class Survey:
             n_missing[index] = self.n_rows - found.n_covered
             has_lost_levels[index] = collector.has_overflowed
             rare_levels.append(hash_levels(index, found.rare))
-        bins = Bins(features, cuts, cut_counts)
+        bins = kept.with_levels(features) if kept else Bins(features, cuts, cut_counts)
+        if some_values is not None:
+            bins.imply(*some_values)
         is_mostly_zero = np.where(
             self._sparsity.is_sparse, self._sparsity.absent == 0, n_zeros > n_missing
         )

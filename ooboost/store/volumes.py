@@ -11,7 +11,7 @@ from typing import IO
 
 from ooboost.resources import MIB, writing_to
 from ooboost.store.ingest import Destination
-from ooboost.store.store import CODES, LABELS, Segment
+from ooboost.store.store import CODES, LABELS, VALUES, Segment
 
 _MOST_VOLUMES = 24
 
@@ -45,6 +45,7 @@ def tidy_volumes(
                     volume=volume,
                     codes_offset=starts[CODES],
                     volume_row=starts[LABELS] // 8,
+                    values_offset=starts.get(VALUES, 0),
                 )
             tidied.append(segment)
         for file in targets.values():
@@ -61,6 +62,8 @@ def _copy(
         start, size = 8 * segment.volume_row, 8 * segment.n_rows
         if part == CODES:
             start, size = segment.codes_offset, segment.codes_bytes
+        elif part == VALUES:
+            start, size = segment.values_offset, sum(segment.value_sizes)
         for done in range(0, size, MIB):
             target.write(os.pread(source, min(MIB, size - done), start + done))
     return starts

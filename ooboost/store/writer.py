@@ -16,7 +16,8 @@ from ooboost.store.encoding import Rows
 from ooboost.store.layout import MAX_PAGE_ROWS, Layout, page_capacity
 from ooboost.store.listing import PageListing
 from ooboost.store.sources import origin_name
-from ooboost.store.store import CODES, LABELS, WEIGHTS, Segment
+from ooboost.store.store import CODES, VALUES, Segment
+from ooboost.store.values import ValueWriter
 
 # A file has a segment of its own, so that it can be replaced alone. But small pages slow every
 # sweep down, so where small files are many, they share segments of about a page.
@@ -57,6 +58,8 @@ class PageWriter:
         self._binner = Binner(layout.placements, bins, is_sparse)
         self._listing = PageListing(layout) if len(layout.listed) else None
         self._page_sizes: list[tuple[int, int]] = []
+        self._values = None if bins.implied is None else ValueWriter(bins, is_sparse)
+        self._value_sizes: list[int] = []
         self._filled = 0
         self._volume = secrets.token_hex(6)
         self._origins: dict[str, int] = {}
@@ -70,24 +73,27 @@ class PageWriter:
         if self._n_rows_left <= 0:
             self._end_segment()
             self._start_segment()
-        n_rows = len(rows.labels)
+        n_rows = rows.columns.n_rows
         self._n_rows_left -= n_rows
         self._origins[origin] = self._origins.get(origin, 0) + n_rows
-        self._write(LABELS, rows.labels.data)
-        if rows.weights is not None:
-            self._write(WEIGHTS, rows.weights.data)
+        for name, numbers in rows.numbers.items():
+            self._write(name, numbers.data)
         if self._listing is not None:
             starts, entries = self._binner.list_entries(rows.columns, self._n_threads)
         start = 0
         while start < n_rows:
             size = offered = min(n_rows - start, self._page_rows - self._filled)
-            if self._listing is not None:
+            if self._values is not None:
+                size = offered = self._values.room_for(rows.columns, start, size)
+            if self._listing is not None and size:
                 size = self._listing.take_rows(starts[start : start + size + 1], entries)
             part = rows.columns.slice(start, start + size)
             self._binner.fill(part, self._page, self._filled, self._n_threads)
+            if self._values is not None:
+                self._values.add(part, self._filled)
             start += size
             self._filled += size
-            if self._filled == self._page_rows or size < offered:
+            if self._filled == self._page_rows or size < max(1, offered):
                 self._end_page()
 
     def finish(self) -> None:
@@ -110,7 +116,13 @@ class PageWriter:
         parts = [self._page[start:].ravel()[: width * capacity] for start, width, _, _ in tiles]
         if self._listing is not None:
             parts += self._listing.end_page()
+        if self._listing is not None or self._values is not None:
             self._page_sizes.append((self._filled, sum(part.nbytes for part in parts)))
+        if self._values is not None:
+            values = self._values.end_page()
+            self._value_sizes.append(sum(part.nbytes for part in values))
+            for part in values:
+                self._write(VALUES, part.data)
         for part in parts:
             self._write(CODES, part.data)
         for part in parts[: len(tiles)]:
@@ -132,9 +144,11 @@ class PageWriter:
             layout=self._layout,
             origins=list(self._origins.items()),
             page_sizes=self._page_sizes,
+            values_offset=last.values_offset + sum(last.value_sizes) if last else 0,
+            value_sizes=self._value_sizes,
         )
         self.segments.append(segment)
-        self._origins, self._page_sizes = {}, []
+        self._origins, self._page_sizes, self._value_sizes = {}, [], []
 
     def _write(self, part: str, data: bytes | memoryview) -> None:
         name = f"{self._volume}.{part}"

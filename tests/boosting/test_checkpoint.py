@@ -163,3 +163,13 @@ def test_a_signal_saves_the_finished_rounds_and_a_second_run_is_refused(folder, 
             process.send_signal(number)
     assert process.returncode in (128 + number, -signal.SIGINT)
     assert ooboost.load("saved/model.oob").n_rounds > n_before
+
+
+def test_a_job_that_has_written_over_its_starting_model_is_the_same_job(folder):
+    ooboost.train("valid.parquet", "y", n_estimators=2).save("daily.oob")
+    unbroken = ooboost.train("rows.parquet", init_model="daily.oob", **OPTIONS)
+    interrupt("rows.parquet", 5, init_model="daily.oob")
+    for model in (ooboost.load("saved/model.oob"), unbroken):
+        model.save("daily.oob")
+        again = ooboost.train("rows.parquet", init_model="daily.oob", checkpoint="saved", **OPTIONS)
+        assert saved_bytes(again, folder) == saved_bytes(unbroken, folder)

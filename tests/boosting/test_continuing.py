@@ -1,42 +1,56 @@
 """Adding rounds to a model."""
 
+import random
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ooboost
 from ooboost import DataError, ParameterError
 from ooboost.boosting.booster import Booster
-from tests.tables import OBJECTIVES, SAMPLING, margins_of, mixed_table, saved_bytes
-
-
-@given(
-    objective=st.sampled_from(OBJECTIVES),
-    policy=st.sampled_from(["depthwise", "leafwise"]),
-    rounds=st.tuples(st.integers(1, 4), st.integers(1, 4)),
-    seed=st.integers(0, 99),
-    n_rows=st.sampled_from([200, 3_000, 45_000]),
-    from_store=st.booleans(),
-    is_watched=st.booleans(),
+from ooboost.params import ROLES
+from tests.tables import (
+    METHODS,
+    OBJECTIVES,
+    SAMPLING,
+    job_for,
+    margins_of,
+    mixed_table,
+    saved_bytes,
 )
-def test_a_plus_b_rounds_equal_one_run(
-    tmp_path, objective, policy, rounds, seed, n_rows, from_store, is_watched
-):
-    data = mixed_table(n_rows, objective, seed)
-    options = {"target": "y", "weight": "w" if seed % 2 else None, "seed": seed}
-    if from_store:
-        data = ooboost.prepare(data, tmp_path / "store", **options)
-    watching = {"valid": mixed_table(300, objective, seed + 1)} if is_watched else {}
-    options |= {"grow_policy": policy, **SAMPLING, **watching}
+
+
+@pytest.mark.parametrize("policy", ["depthwise", "leafwise"])
+@pytest.mark.parametrize(("booster", "objective"), METHODS)
+@settings(max_examples=3)
+@given(seed=st.integers(0, 10**6))
+def test_a_plus_b_rounds_equal_one_run(tmp_path, booster, objective, policy, seed):
+    draws = random.Random(f"{booster} {objective} {policy} {seed}")
+    rounds = draws.randint(1, 4), draws.randint(1, 4)
+    data, options = job_for(objective, draws.choice([200, 3_000, 3_000, 40_000]), seed, booster)
+    is_exact = draws.random() < 0.4 and (objective != "multiclass" or booster in ("gbtree", "dart"))
+    options |= {"seed": seed, "tree_method": "exact" if is_exact else "hist"}
+    if draws.random() < 0.5:
+        columns = {
+            name: each for name, each in options.items() if name in ROLES or name == "tree_method"
+        }
+        data = ooboost.prepare(data, tmp_path / "store", seed=seed, **columns)
+    again = {"valid": job_for(objective, 300, seed + 1, booster)[0]} if draws.random() < 0.5 else {}
+    if objective == "custom":
+        again |= {"objective": options["objective"], "metrics": "mae"}
+    if objective != "multiclass" and draws.random() < 0.3:
+        options |= {"monotone_constraints": {"x": 1}, "min_child_samples": 9}
+    options |= {"grow_policy": policy, **SAMPLING, **again}
     whole = ooboost.train(data, n_estimators=sum(rounds), **options)
     ooboost.train(data, n_estimators=rounds[0], **options).save(tmp_path / "first.oob")
     continued = ooboost.train(
-        data, init_model=tmp_path / "first.oob", n_estimators=rounds[1], n_threads=3, **watching
+        data, init_model=tmp_path / "first.oob", n_estimators=rounds[1], n_threads=3, **again
     )
     assert saved_bytes(continued, tmp_path) == saved_bytes(whole, tmp_path)
     cut = saved_bytes(whole.truncate(rounds[0]), tmp_path)
@@ -96,6 +110,16 @@ def test_starting_margins_on_new_data_are_those_of_scoring(tmp_path, margins, ob
     assert values[8:] == [more.evaluate(valid)[metric]]
     shop = next(each for each in more.ensemble.schema.features if each.name == "shop")
     assert {"a new 10", "shop 210"} <= set(shop.levels)
+
+
+@pytest.mark.parametrize(("booster", "objective"), [("dart", "poisson"), ("gbtree", "tweedie")])
+def test_offsets_and_dropouts_continue_on_new_data(margins, booster, objective):
+    table, options = job_for(objective, 5_000, 0, booster)
+    model, rows = ooboost.train(table, n_estimators=6, **options), job_for(objective, 3_000, 1)[0]
+    more = ooboost.train(rows, init_model=model, n_estimators=6)
+    for each, own in zip((model, more), margins, strict=True):
+        np.testing.assert_array_equal(each.predict(rows, "margin"), own[:, 0])
+    np.testing.assert_array_equal(more.predict(rows, n_rounds=6), model.predict(rows))
 
 
 def test_sparse_rows_continue(margins):
@@ -192,6 +216,9 @@ def test_parameters_default_to_the_models_and_may_change():
     [
         ({"objective": "squared_error"}, ParameterError, "objective='binary', which cannot change"),
         ({"positive_label": 0}, ParameterError, "positive_label=1, which cannot change to 0"),
+        ({"booster": "dart"}, ParameterError, "booster='gbtree'"),
+        ({"offset": "w"}, ParameterError, "offset=None"),
+        ({"monotone_constraints": {"x": 1}}, ParameterError, "monotone_constraints=None"),
         ({"intercept": 3}, ParameterError, "intercept="),
         ({"missing": -1}, ParameterError, "missing="),
         ({"drop": "x"}, ParameterError, "'x' is a feature of init_model"),
@@ -217,6 +244,7 @@ def test_a_conflict_is_named(options, error, message):
         ({}, "'w' is a feature of the store, but not of init_model"),
         ({"drop": "w", "categorical": "count"}, "'count' is read as number by init_model"),
         ({"drop": "w", "missing": 0}, "missing="),
+        ({"weight": "w"}, "has weight=None, and the store has weight='w'"),
     ],
 )
 def test_a_store_with_other_columns_is_refused(tmp_path, options, message):

@@ -10,29 +10,48 @@ import pytest
 import ooboost
 from ooboost.boosting import plan
 from ooboost.growing.grower import Room
+from ooboost.params import ROLES
 from ooboost.store import roles
 from ooboost.store.spool import Spool
-from tests.tables import OBJECTIVES, SAMPLING, make_booster, margins_of, mixed_table, saved_bytes
+from tests.tables import (
+    METHODS,
+    SAMPLING,
+    job_for,
+    make_booster,
+    margins_of,
+    mixed_table,
+    saved_bytes,
+)
 
 N_ROWS = 200_000
+
+
+def prepare_for(options, data, path):
+    return ooboost.prepare(
+        data, path, **{name: options.get(name) for name in (*ROLES, "tree_method")}
+    )
 
 
 @pytest.fixture(
     scope="module",
     params=[
-        ("binary", {"max_depth": 7}),
-        ("squared_error", {"grow_policy": "leafwise", "max_leaves": 70}),
-        ("multiclass", {"grow_policy": "leafwise", "weight": "w"}),
-        ("binary", {"grow_policy": "leafwise", **SAMPLING, "subsample": 0.1}),
+        ("binary", "gbtree", {"max_depth": 7, "weight": None}),
+        ("squared_error", "gbtree", {"grow_policy": "leafwise", "max_leaves": 70, "weight": None}),
+        ("multiclass", "friedman", {"grow_policy": "leafwise"}),
+        ("binary", "gbtree", {"grow_policy": "leafwise", **SAMPLING, "subsample": 0.1}),
+        ("poisson", "dart", {"tree_method": "exact", "metrics": "gini", "min_child_samples": 30}),
+        ("multiclass", "forest", {"max_depth": 5}),
+        ("huber", "gbtree", {"subsample": 0.5}),
+        ("lambdarank", "gbtree", {"weight": None}),
     ],
-    ids=lambda each: each[0],
+    ids=lambda each: " ".join(each[:2]),
 )
 def job(request, tmp_path_factory):
     """A table, and a function that says whether some way of training gives the usual model."""
-    objective, options = request.param
+    objective, booster, own = request.param
     folder = tmp_path_factory.mktemp(objective)
-    table, valid = mixed_table(N_ROWS, objective), mixed_table(70_000, objective, seed=1)
-    options = {"target": "y", "n_estimators": 3, "valid": valid, **options}
+    table, options = job_for(objective, N_ROWS, 0, booster)
+    options |= {"n_estimators": 3, "valid": job_for(objective, 70_000, 1, booster)[0], **own}
     expected = saved_bytes(ooboost.train(table, n_threads=2, **options), folder)
 
     def gives_the_model(data=table, **more):
@@ -51,7 +70,11 @@ def test_threads(job, n_threads):
 )
 def test_memory_plans(job, monkeypatch, n_slots, n_builds, resident_bytes):
     make_plan = plan.make_plan
-    tight = {"room": Room(n_slots, n_builds, 1_000), "resident_bytes": [resident_bytes] * 2}
+    tight = {
+        "room": Room(n_slots, n_builds, 1_000, 500 * n_slots),
+        "span_bytes": resident_bytes,
+        "resident_bytes": [resident_bytes] * 2,
+    }
     monkeypatch.setattr(
         plan, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), window_bytes=1, **tight)
     )
@@ -64,7 +87,7 @@ def test_file_boundaries(job, tmp_path):
     for index, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
         pq.write_table(table[start:stop], tmp_path / f"{index}.parquet", row_group_size=9_000)
     assert gives_the_model(tmp_path)
-    ooboost.prepare(tmp_path, tmp_path / ".store", "y", weight=options.get("weight")).close()
+    prepare_for(options, tmp_path, tmp_path / ".store").close()
     assert gives_the_model(tmp_path / ".store")
 
 
@@ -80,7 +103,7 @@ def test_small_batches_that_are_spooled_or_read_again(job, monkeypatch, allowanc
 
 def test_a_prepared_store(job, tmp_path):
     table, options, gives_the_model = job
-    ooboost.prepare(table, tmp_path / "store", "y", weight=options.get("weight")).close()
+    prepare_for(options, table, tmp_path / "store").close()
     assert gives_the_model(tmp_path / "store")
 
 
@@ -94,18 +117,20 @@ def test_kinds_of_table(tmp_path):
     assert len(set(models)) == 1
 
 
-@pytest.mark.parametrize("subsample", [1, 0.4])
-@pytest.mark.parametrize("policy", ["depthwise", "leafwise"])
-@pytest.mark.parametrize("objective", OBJECTIVES)
-def test_scoring_the_training_rows_gives_the_training_margins(
-    tmp_path, objective, policy, subsample
-):
-    table = mixed_table(140_000, objective)
-    store = ooboost.prepare(table, tmp_path / "store", "y")
-    trainer = make_booster(store, n_estimators=6, grow_policy=policy, subsample=subsample)
+@pytest.mark.parametrize(
+    "own", [{}, {"grow_policy": "leafwise", "subsample": 0.4}], ids=["plain", "sampled"]
+)
+@pytest.mark.parametrize(("booster", "objective"), METHODS)
+def test_scoring_the_training_rows_gives_the_training_margins(tmp_path, booster, objective, own):
+    table, options = job_for(objective, 70_000 if objective == "binary" else 3_000, 0, booster)
+    trainer = make_booster(
+        prepare_for(options, table, tmp_path / "store"), n_estimators=5, **options, **own
+    )
     ooboost.Model(trainer.run()).save(tmp_path / "model.oob")
-    scored = ooboost.load(tmp_path / "model.oob").predict(table, "margin")
-    np.testing.assert_array_equal(scored.reshape(len(table), -1), margins_of(trainer.shard))
+    model = ooboost.load(tmp_path / "model.oob")
+    sums, ensemble = margins_of(trainer.shard).T, model.ensemble
+    expected = ensemble.objective.margins(sums, ensemble.origin.intercept, 5).T
+    np.testing.assert_array_equal(model.predict(table, "margin").reshape(len(table), -1), expected)
 
 
 def test_rows_of_weight_zero_move_nothing(tmp_path):

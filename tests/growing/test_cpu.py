@@ -6,9 +6,9 @@ import pytest
 import ooboost
 from ooboost._ext import measures
 from ooboost._ext.gradients import compute_gradients
-from ooboost.growing.cpu import CpuShard
+from ooboost.growing.cpu import CpuShard, Workspace
 from ooboost.growing.fixed_point import FixedPoint, choose_fixed_point, merge_spreads
-from ooboost.growing.shard import Sample, Splits
+from ooboost.growing.shard import Planes, Recipe, Sample, Splits
 from ooboost.model.tree import NODE
 from ooboost.objectives import Loss, choose_objective
 from ooboost.params import Params
@@ -34,13 +34,15 @@ def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_th
     labels, weights = random.uniform(-1, 1, n_rows), random.uniform(0.1, 1, n_rows)
     store = ooboost.prepare(matrix, tmp_path / "store", labels, weight=weights, max_bins=1000)
     footprint = Footprint(store.segments, True, 1, grows_trees=True)
-    state = RowState(store, footprint, footprint.total, 0, Resources(Params(n_threads=n_threads)))
-    shard = CpuShard(state, choose_objective(store.schema.target, None, None), 3, n_threads)
-    shard.set_margins(np.zeros(1))
-    shard.compute_gradients(Sample())
-    shard.start_tree(0, FixedPoint(32767.0, 65535.0, shift, 0.0, False))
+    resources = Resources(Params(n_threads=n_threads))
+    state = RowState(store, footprint, footprint.total, 0, resources)
+    state.load_labels(choose_objective(store.schema.target, Params()))
+    shard = CpuShard(state, Workspace(3, 2, span_bytes=1_000 * (n_threads == 1)), resources)
+    shard.compute_gradients(Recipe(Loss.squared_error), Sample())
+    shard.start_tree(Planes(has_tally=True), FixedPoint(32767.0, 65535.0, shift, 0.0, False))
     pairs = np.column_stack([-labels * weights, weights]).astype(np.float32)
     rounded = np.rint(pairs.astype(float) * [32767, 65535])
+    rounded = np.column_stack([rounded, rounded[:, 0].clip(0), np.ones(n_rows)])
 
     nodes = np.zeros(5, NODE)
     first, second = store.bins.cuts_of(0), store.bins.cuts_of(len(sizes) - 1)
@@ -50,7 +52,7 @@ def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_th
     then_left = matrix[:, -1] < nodes[2]["threshold"]
     members = [np.ones(n_rows, bool), goes_left, ~goes_left]
     members += [~goes_left & then_left, ~goes_left & ~then_left]
-    histograms = np.full((5, len(store.bins.values), 2), 99)
+    histograms = np.full((5, 2, len(store.bins.values), 2), 99)
     for split, built in ((ids(), ids(0)), (ids(0), ids(2)), (ids(2), ids(1, 3, 4))):
         shard.sum_nodes(Splits(nodes, np.zeros(1, np.uint8), split), built, histograms, built)
 
@@ -61,37 +63,48 @@ def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_th
         own = slice(*store.bins.starts[feature : feature + 2])
         for node, rows in enumerate(members):
             expected = [np.bincount(bins[rows], each[rows], len(cuts) + 2) for each in rounded.T]
-            np.testing.assert_array_equal(histograms[node, own].T, expected)
+            np.testing.assert_array_equal(np.hstack(histograms[node, :, own]).T, expected)
 
 
-def gradients_of(loss, margins, labels, weights=None):
+def gradients_of(loss, margins, labels, weights=None, setting=0.0):
     n_outputs, n_rows = margins.shape
     pairs = np.empty((n_outputs, n_rows, 2), np.float32)
-    pages = np.array([(0, 0, n_rows, 0)], PAGE)
+    pages = np.array([(0, 0, 0, n_rows, 0)], PAGE)
     spreads = compute_gradients(
-        loss, pages, n_outputs, margins.ravel(), labels, weights, pairs.ravel(), Sample(), 2
+        Recipe(loss, setting),
+        Sample(),
+        pages,
+        n_outputs,
+        margins.ravel(),
+        labels,
+        weights,
+        pairs.ravel(),
+        2,
     )
     return pairs, merge_spreads(spreads)
 
 
-@pytest.mark.parametrize("loss", list(Loss))
+@pytest.mark.parametrize("loss", list(Loss)[: Loss.lambdarank], ids=lambda loss: loss.name)
 def test_derivatives_equal_finite_differences(loss):
     random = np.random.default_rng(0)
     n_outputs = 3 if loss is Loss.multiclass else 1
     margins = random.normal(0, 2, (n_outputs, 30))
     labels, weights = random.integers(max(2, n_outputs), size=30) * 1.0, random.uniform(1, 2, 30)
-    pairs, _ = gradients_of(loss, margins, labels, weights)
+    labels += random.random(30) * (loss is Loss.gamma or loss.has_no_curvature)
+    setting = 0.3 if loss is Loss.quantile else 1.3
+    pairs, _ = gradients_of(loss, margins, labels, weights, setting)
 
     def loss_at(row, output, step):
         moved, total = margins[:, [row]].copy(), measures.ExactSum()
         moved[output] += step
-        total.add_losses(loss, moved, labels[[row]], weights[[row]], 1)
-        return float(total.value) / (2 if loss is Loss.squared_error else 1)
+        total.add_losses(loss, setting, moved, labels[[row]], weights[[row]], 1)
+        return float(total.value) / (2 if loss is Loss.squared_error or loss.has_log_link else 1)
 
     damping = 1.5 if loss is Loss.multiclass else 1
     for output, row in np.ndindex(margins.shape):
         below, at, above = (loss_at(row, output, step) for step in (-1e-3, 0, 1e-3))
         expected = [(above - below) / 2e-3, damping * (above - 2 * at + below) / 1e-6]
+        expected[1] = weights[row] if loss.has_no_curvature else expected[1]
         assert pairs[output, row] == pytest.approx(expected, rel=1e-4, abs=1e-7)
 
 

@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+import scipy.sparse
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ooboost
+from ooboost.boosting import plan
 from tests.tables import fit_exactly, mixed_table, splits_of
 
 
-def naive_split(matrix, gradient, hessian, rows, l2, l1, gamma, least):
+def naive_split(matrix, gradient, hessian, rows, l2, l1, gamma, least, fewest=1):
     def score(chosen):
         return max(abs(gradient[chosen].sum()) - l1, 0) ** 2 / (hessian[chosen].sum() + l2)
 
@@ -21,6 +23,8 @@ def naive_split(matrix, gradient, hessian, rows, l2, l1, gamma, least):
                 goes_left = (column < value) | (is_missing & missing_left)
                 left, right = rows[goes_left], rows[~goes_left]
                 if min(hessian[left].sum(), hessian[right].sum()) < max(least, 1e-9):
+                    continue
+                if min(len(left), len(right)) < fewest:
                     continue
                 gain = score(left) + score(right) - score(rows)
                 if gain >= max(gamma, 1e-6) and (best is None or gain > best[0] * (1 + 1e-10)):
@@ -50,6 +54,7 @@ def naive_tree(matrix, gradient, hessian, best_first, max_leaves, max_depth, pen
     return made, values
 
 
+@settings(max_examples=120)
 @given(
     seed=st.integers(0, 10**6),
     best_first=st.booleans(),
@@ -59,30 +64,54 @@ def naive_tree(matrix, gradient, hessian, best_first, max_leaves, max_depth, pen
     l1=st.sampled_from([0.0, 0.7]),
     gamma=st.sampled_from([0.0, 1.5]),
     least=st.sampled_from([0.0, 6.0]),
+    fewest=st.sampled_from([1, 7]),
+    exact_bins=st.sampled_from([None, 2, 5, 30]),
+    is_sparse=st.booleans(),
+    n_entries=st.sampled_from([4, 30, 10_000]),
 )
 def test_trees_equal_a_naive_strict_growers(
-    seed, best_first, max_leaves, max_depth, l2, l1, gamma, least
+    seed,
+    best_first,
+    max_leaves,
+    max_depth,
+    l2,
+    l1,
+    gamma,
+    least,
+    fewest,
+    exact_bins,
+    is_sparse,
+    n_entries,
 ):
     random = np.random.default_rng(seed)
     matrix = random.integers([2, 5, 9, 14], size=(160, 4)).astype(float)
+    if exact_bins:
+        matrix[:, 2:] += random.normal(size=(160, 2)).round(1) - 5
+    matrix *= random.random((160, 4)) < (0.4 if is_sparse else 1)
     labels = np.sin(matrix @ random.normal(size=4)) * matrix[:, 1] + random.normal(size=160)
     matrix[:, 1:3][random.random((160, 2)) < 0.2] = np.nan
     weights = random.uniform(0.5, 2, 160)
-    model = fit_exactly(
-        matrix,
-        labels,
-        weight=weights,
-        intercept=0,
-        grow_policy="leafwise" if best_first else "depthwise",
-        max_leaves=max_leaves,
-        max_depth=max_depth,
-        reg_lambda=l2,
-        reg_alpha=l1,
-        gamma=gamma,
-        min_child_weight=least,
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "_LEAST_ENTRIES", n_entries)
+        patch.setattr(plan, "_MOST_ENTRIES", 0)
+        model = fit_exactly(
+            scipy.sparse.csr_matrix(matrix) if is_sparse else matrix,
+            labels,
+            weight=weights,
+            intercept=0,
+            grow_policy="leafwise" if best_first else "depthwise",
+            max_leaves=max_leaves,
+            max_depth=max_depth,
+            reg_lambda=l2,
+            reg_alpha=l1,
+            gamma=gamma,
+            min_child_weight=least,
+            min_child_samples=fewest,
+            tree_method="exact" if exact_bins else "hist",
+            max_bins=exact_bins,
+        )
     gradient, hessian = (a.astype(np.float32).astype(float) for a in (-labels * weights, weights))
-    penalties = (l2, l1, gamma, least)
+    penalties = (l2, l1, gamma, least, fewest)
     made, values = naive_tree(
         matrix, gradient, hessian, best_first, max_leaves, max_depth, penalties
     )

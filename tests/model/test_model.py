@@ -37,7 +37,7 @@ def naive_leaf(tree, features, row):
 def test_scores_equal_a_naive_walk(trained):
     model, rows = trained[1], mixed_table(300, seed=9)
     ensemble, forest = model.ensemble, model.ensemble.forest
-    margins = np.tile(ensemble.intercept, (300, 1))
+    margins = np.tile(ensemble.origin.intercept, (300, 1))
     for index, leaves in enumerate(model.predict(rows, "leaf").T):
         tree = forest[index]
         expected = [naive_leaf(tree, ensemble.schema.features, row) for row in rows.to_pylist()]

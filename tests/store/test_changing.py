@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import ooboost
 from ooboost import DataError, ParameterError
 from ooboost.store import writer
-from tests.tables import ROOT, mixed_table, saved_bytes
+from tests.tables import ROOT, mixed_table, saved_bytes, splits_of
 
 
 def day(seed, n_rows=400):
@@ -200,3 +200,49 @@ def test_a_forked_child_can_append_and_train(tmp_path):
     child.join(60)
     child.kill()
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "options"),
+    [
+        ("x,y\n25/01/2024,1\n26/01/2024,2\n", "x,y\n04/03/2024,3\n", {}),
+        ('x,y\n"1.101,5",1\n"3,5",2\n', "x,y\n1.101,3\n", {}),
+        ("x;y\n1,5;1\n2,5;2\n", "x;y\n1,100;3\n", {}),
+        ("x,z,y\n1,a,1\n2,b,2\n", "x,z,y\n1,02,5\n3,03,3\n", {"where": "z <> '02'"}),
+    ],
+)
+def test_new_csv_files_are_read_as_they_would_be_beside_the_first(tmp_path, first, later, options):
+    (days := tmp_path / "days").mkdir()
+    (days / "1.csv").write_text(first)
+    store = ooboost.prepare(days, tmp_path / "store", "y", tree_method="exact", **options)
+    (days / "2.csv").write_text(later)
+    assert ooboost.open_store(store.path).update().n_rows == 3
+    fit = {"tree_method": "exact", "n_estimators": 1, "reg_lambda": 0}
+    models = ooboost.train(store.path, **fit), ooboost.train(days, "y", **options, **fit)
+    assert sorted(splits_of(models[0])["threshold"]) == sorted(splits_of(models[1])["threshold"])
+
+
+def test_an_appended_file_that_joins_the_folder_counts_once(store, days, tmp_path, caplog):
+    pq.write_table(day(3), late := tmp_path / "late.parquet")
+    with pytest.raises(DataError, match="is a copy of"):
+        store.append([late, shutil.copy(late, tmp_path / "again.parquet")])
+    store.append(late)
+    late.rename(days / "3.parquet")
+    assert store.update().n_rows == 1_200
+    shutil.copy(days / "3.parquet", days / "3 (copy).parquet")
+    assert store.update().n_rows == 1_600
+    assert "count twice" in caplog.text
+
+
+def test_files_that_were_named_can_go_and_be_emptied(days, tmp_path):
+    store = ooboost.prepare(sorted(days.iterdir()), tmp_path / "store", "y")
+    (more := tmp_path / "more").mkdir()
+    for seed in (3, 4, 5):
+        pq.write_table(day(seed), more / f"{seed}.parquet")
+    store.append(more)
+    (days / "0.parquet").unlink()
+    (more / "3.parquet").write_bytes(b"")
+    assert store.update().n_rows == store.update().n_rows == 1_200
+    store.update([days, more])
+    (more / "4.parquet").unlink()
+    assert store.update().n_rows == 800

@@ -1,0 +1,102 @@
+"""Sums over rows that are marked with their leaves, from which the leaves get new values.
+
+`marks` is [output, row, 2]. The first is the row's leaf, negated bit by bit if the row was not
+drawn. The second is free for these kernels.
+"""
+from cpu cimport dispatched
+from cython.parallel cimport prange, threadid
+from digits cimport DIGITS, add_digits
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from losses cimport BLOCK, Rows, Softmax, derive, part_of, rows_in, weigh
+from rules cimport round_hessian
+
+N_DIGITS = DIGITS
+
+
+def add_derivatives(
+    block, int loss, double setting, double positive_weight, const int64_t[::1] first_leaves,
+    const double[::1] shifts, int64_t[:, :, :, ::1] digits,
+):
+    """`digits` is [thread, leaf, gradient or hessian, digit]. `shifts` moves a single output."""
+    cdef Rows rows = rows_in(block.margins, block.labels, block.weights)
+    cdef const int32_t[:, :, ::1] marks = block.marks
+    cdef int64_t index
+    for index in prange((rows.size + BLOCK - 1) // BLOCK, nogil=True, num_threads=digits.shape[0]):
+        add_block(
+            loss, setting, positive_weight, part_of(rows, index * BLOCK, BLOCK),
+            &marks[0, index * BLOCK, 0], &first_leaves[0], &shifts[0], &digits[threadid(), 0, 0, 0],
+        )
+
+
+cdef dispatched add_block(
+    int loss, double setting, double positive_weight, Rows rows, const int32_t* marks,
+    const int64_t* first_leaves, const double* shifts, int64_t* digits,
+) noexcept nogil:
+    cdef double[BLOCK] gradient, hessian, weights, shifted
+    cdef Softmax sums
+    cdef int64_t row, output, leaf
+    weigh(&rows, positive_weight, weights)
+    if rows.n_outputs == 1:
+        for row in range(rows.size):
+            shifted[row] = rows.margins[row] + shifts[max(0, marks[2 * row])]
+        rows.margins = shifted
+    for output in range(rows.n_outputs):
+        derive(loss, setting, &rows, output, &sums, gradient, hessian)
+        for row in range(rows.size):
+            leaf = marks[2 * (output * rows.stride + row)]
+            if leaf >= 0:
+                leaf += first_leaves[output]
+                add_digits(gradient[row] * weights[row], digits + 2 * leaf * DIGITS)
+                add_digits(hessian[row] * weights[row], digits + (2 * leaf + 1) * DIGITS)
+
+
+cdef union Single:
+    float value
+    int32_t bits
+
+
+def count_residuals(
+    block, double weight_scale, const uint32_t[::1] prefixes, int known_bits, int next_bits,
+    int64_t[:, :, ::1] cells,
+):
+    """Weighs each leaf's residuals by their next bits, if they begin with the leaf's prefix.
+
+    The bits are those of a float32, changed to sort like it. `cells` is [thread, leaf, bits].
+    """
+    cdef Rows rows = rows_in(block.margins, block.labels, block.weights)
+    cdef int32_t[:, :, ::1] marks = block.marks
+    cdef int64_t part, size = (rows.size + cells.shape[0] - 1) // cells.shape[0]
+    for part in prange((rows.size + size - 1) // size, nogil=True, num_threads=cells.shape[0]):
+        count_rows(
+            part_of(rows, part * size, size), &marks[0, part * size, 0], weight_scale, &prefixes[0],
+            known_bits, next_bits, &cells[part, 0, 0],
+        )
+
+
+cdef dispatched count_rows(
+    Rows rows, int32_t* marks, double weight_scale, const uint32_t* prefixes, int known_bits,
+    int next_bits, int64_t* cells,
+) noexcept nogil:
+    cdef int64_t row, leaf
+    cdef uint64_t cell
+    cdef Single residual
+    for row in range(0 if known_bits else rows.size):
+        residual.value = <float>(rows.labels[row] - rows.margins[row]) + <float>0
+        marks[2 * row + 1] = residual.bits ^ ((residual.bits >> 31) | <int32_t>0x80000000U)
+    for row in range(rows.size):
+        leaf = marks[2 * row]
+        cell = <uint32_t>marks[2 * row + 1] >> (32 - known_bits - next_bits)
+        cell -= <uint64_t>prefixes[max(0, leaf)] << next_bits
+        if (cell >> next_bits == 0) & (leaf >= 0):
+            cells[(leaf << next_bits) + cell] += (
+                1 if rows.weights == NULL else round_hessian(rows.weights[row] * weight_scale)
+            )
+
+
+def add_marked(double[:, ::1] margins, const int32_t[:, ::1] marks, const double[:, ::1] values):
+    """Adds `values[leaf, part]` to `margins[part, row]`, for one tree."""
+    cdef int64_t part, row
+    with nogil:
+        for part in range(values.shape[1]):
+            for row in range(marks.shape[0]):
+                margins[part, row] += values[marks[row, 0] ^ (marks[row, 0] >> 31), part]

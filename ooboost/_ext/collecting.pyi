@@ -1,0 +1,20 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+class Collector:
+    def __init__(
+        self, nodes: _Array, intervals: _Array, entries: _Array, fixed: Any, n_threads: int
+    ) -> None: ...
+    def add_pages(
+        self,
+        pages: _Array,
+        spans: _Array,
+        order: _Array,
+        gradients: _Array,
+        output: int,
+        n_outputs: int,
+        is_sampled: bool,
+    ) -> None: ...

@@ -1,0 +1,73 @@
+"""Rows as losses and metrics see them: a block at a time, wherever they are held."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ooboost._ext import measures
+
+Floats = NDArray[np.float64]
+Result = TypeVar("Result")
+
+# What a visit can ask for. The first three are also a store's files.
+OFFSETS, EXPOSURES, GROUPS, MARKS = "offsets", "exposures", "groups", "marks"
+
+
+class Block(NamedTuple):
+    """Consecutive rows. `margins` is [output, row], and `weights` is None where all are 1."""
+
+    margins: Floats
+    labels: Floats
+    weights: Floats | None
+    offsets: Floats | None = None
+    exposures: Floats | None = None
+    # A hash of each row's group, in the bits of a float.
+    groups: Floats | None = None
+    # Each row's leaves, as ext/refits.pyx reads them.
+    marks: Any = None
+    first_row: int = 0
+
+
+class Visit(Protocol):
+    def __call__(self, work: Callable[[Iterable[Block]], Result], *extras: str) -> list[Result]:
+        """Does the work on each share of the rows, in order. A block lasts until the next."""
+
+
+def visiting(blocks: Iterable[Block]) -> Visit:
+    """For blocks that have their extras already, and can be gone through again."""
+    return lambda work, *extras: [work(blocks)]
+
+
+def weighted_mean(
+    visit: Visit, add: Callable[[measures.ExactSum, Block], None], *extras: str
+) -> Fraction:
+    """`add` adds a block's values, times their weights. Nothing is rounded after that."""
+
+    def sum_up(blocks: Iterable[Block]) -> tuple[Fraction, Fraction]:
+        total, mass, n_unweighted = measures.ExactSum(), measures.ExactSum(), 0
+        for block in blocks:
+            add(total, block)
+            if block.weights is None:
+                n_unweighted += len(block.labels)
+            else:
+                mass.add(block.weights)
+        return total.value, mass.value + n_unweighted
+
+    totals, masses = zip(*visit(sum_up, *extras), strict=True)
+    return Fraction(sum(totals), sum(masses))
+
+
+def mean_of(visit: Visit, values: Callable[[Block], NDArray[Any]], *extras: str) -> float:
+    def add(total: measures.ExactSum, block: Block) -> None:
+        total.add(values(block) * (1.0 if block.weights is None else block.weights))
+
+    return float(weighted_mean(visit, add, *extras))
+
+
+def highest_of(visit: Visit, values: Callable[[Block], Any]) -> float:
+    return float(max(visit(lambda blocks: max(np.max(values(block)) for block in blocks))))
