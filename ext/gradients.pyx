@@ -9,6 +9,7 @@ from losses cimport (
     BLOCK,
     CUSTOM,
     MEANS,
+    MOST_TIMES,
     VOTES,
     Rows,
     Softmax,
@@ -37,8 +38,8 @@ cdef struct Recipe:
     bint is_first_order
     const double* centers
     uint64_t key
-    double share
-    bint with_replacement
+    const double* chances
+    int most_times  # 0 where every row is taken
 
 
 def compute_gradients(
@@ -56,9 +57,11 @@ def compute_gradients(
     cdef int64_t blocks_a_page = 0, n_pages = len(page_records), task, start
     cdef const Page* pages = <Page*>first_record(page_records, sizeof(Page))
     cdef const Page* page
+    chances = sample.chances
     cdef Recipe job = Recipe(
         recipe.rule, recipe.setting, recipe.positive_weight, recipe.is_first_order,
-        NULL, draw(sample.key, 0), sample.share, sample.with_replacement,
+        NULL, draw(sample.key, 0), <double*>first_record(chances, 8),
+        len(chances) * sample.is_partial,
     )
     if recipe.centers is not None:
         job.centers = <double*>first_record(recipe.centers, 8)
@@ -91,16 +94,18 @@ cdef dispatched compute_block(
     cdef double[BLOCK] gradient, hessian, weights
     cdef Softmax sums
     cdef int64_t row, output, size = rows.size
-    cdef double share = job.share
+    cdef double[MOST_TIMES] chances
     cdef uint64_t key = job.key
-    if share < 1 or job.with_replacement or job.positive_weight != 1 or job.rule == VOTES:
+    if job.most_times or job.positive_weight != 1 or job.rule == VOTES:
         weigh(&rows, job.positive_weight, weights)
-    if job.with_replacement:
+    for row in range(job.most_times):
+        chances[row] = job.chances[row]
+    if job.most_times > 1:
         for row in range(size):
-            weights[row] *= times_drawn(draw_share(key, first_row + row), share, True)
-    elif share < 1:
+            weights[row] *= times_drawn(draw_share(key, first_row + row), chances, MOST_TIMES)
+    elif job.most_times:
         for row in range(size):
-            weights[row] *= times_drawn(draw_share(key, first_row + row), share, False)
+            weights[row] *= times_drawn(draw_share(key, first_row + row), chances, 1)
     if job.rule == VOTES:
         weigh_by_votes(&rows, job.setting, weights)
     for output in range(rows.n_outputs):

@@ -99,15 +99,13 @@ OOB_RULE oob_derivatives oob_softmax_derivatives(double share, double is_label, 
     return oob_floor_hessian(share - is_label, damping * share * (1.0 - share));
 }
 
-/* How often a row is in a sample, for a draw from 0 up to 1. With replacement, that is Poisson. */
-OOB_RULE double oob_times_drawn(double draw, double share, int with_replacement) {
-    if (!with_replacement) return draw < share ? 1.0 : 0.0;
-    double chance = oob_exp(-share), below = chance, times = 0.0;
-    for (int count = 1; count <= 12; count++) {
-        times += draw >= below ? 1.0 : 0.0;
-        chance *= share / count;
-        below += chance;
-    }
+#define OOB_MOST_TIMES 12
+
+/* How often a row is in a sample, for a draw from 0 up to 1. `chances` are those of its being there
+   at least once, at least twice, and so on. */
+OOB_RULE double oob_times_drawn(double draw, const double *chances, int most_times) {
+    double times = 0.0;
+    for (int count = 0; count < most_times; count++) times += draw < chances[count] ? 1.0 : 0.0;
     return times;
 }
 

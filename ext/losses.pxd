@@ -20,6 +20,7 @@ cdef extern from "losses.h" nogil:
         CUSTOM "OOB_CUSTOM"
         MEANS "OOB_MEANS"
         VOTES "OOB_VOTES"
+        MOST_TIMES "OOB_MOST_TIMES"
 
     ctypedef struct Derivatives "oob_derivatives":
         double gradient
@@ -30,7 +31,7 @@ cdef extern from "losses.h" nogil:
     double row_loss "oob_loss"(int loss, double setting, double margin, double label)
     Derivatives softmax_derivatives "oob_softmax_derivatives"(
         double share, double is_label, double damping)
-    double times_drawn "oob_times_drawn"(double draw, double share, bint with_replacement)
+    double times_drawn "oob_times_drawn"(double draw, const double* chances, int most_times)
 
 
 cdef enum:

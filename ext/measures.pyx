@@ -6,8 +6,7 @@ import numpy as np
 cimport rules
 from cpu cimport dispatched
 from cython.parallel cimport prange, threadid
-from digits cimport DIGITS, add_digits
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from losses cimport (
     BLOCK,
     SOFTMAX,
@@ -20,7 +19,11 @@ from losses cimport (
     sum_softmax,
 )
 from records cimport first_record
-from rules cimport exp
+from rules cimport bits_of, exp
+
+
+cdef enum:
+    DIGITS = 72  # of 32 bits each, which together span every double
 
 
 def log(double x):
@@ -85,6 +88,17 @@ cdef class ExactSum:
     @property
     def value(self):
         return Fraction(self.scaled, 1 << int(1075))
+
+
+cdef inline void add_digits(double value, int64_t* digits) noexcept nogil:
+    cdef int64_t bits = bits_of(value), sign = (bits >> 63) | 1, exponent = (bits >> 52) & 0x7ff
+    cdef uint64_t high, mantissa = (bits & 0xfffffffffffffLL) | (<int64_t>(exponent != 0) << 52)
+    exponent += exponent == 0
+    digits += exponent >> 5
+    high = mantissa >> (32 - (exponent & 31))
+    digits[0] += sign * <int64_t>((mantissa << (exponent & 31)) & 0xffffffffULL)
+    digits[1] += sign * <int64_t>(high & 0xffffffffULL)
+    digits[2] += sign * <int64_t>(high >> 32)
 
 
 cdef dispatched add_block_losses(

@@ -3,9 +3,9 @@ import numpy as np
 
 from cpu cimport dispatched
 from cython.parallel cimport prange, threadid
-from libc.math cimport fabs
+from libc.math cimport fabsf
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from rules cimport exp, log
 
 cdef double LN2 = 0.6931471805599453
@@ -13,7 +13,9 @@ cdef double LN2 = 0.6931471805599453
 
 cdef enum:
     PAIRED_RANKS = 30  # A pair counts if its higher row ranks this high.
-    SHORT_RUN = 12
+    SHORT_RUN = 64  # Up to here, counting in vectors sorts faster than merging.
+    LANES = 8
+    TOP = 32  # the paired ranks, in whole vectors
 
 
 cdef struct Item:
@@ -26,12 +28,9 @@ cdef struct Room:
     Item* items
     Item* spare
     double* gains
-    double* scores
     double* odds
     double* gradient
     double* hessian
-    double* pull
-    double* stiffness
 
 
 cdef class Groups:
@@ -45,8 +44,8 @@ cdef class Groups:
 
     def __init__(self, scores, labels, starts, n_threads):
         self.scores, self.labels, self.starts = scores, labels, starts
-        cdef int64_t rank, largest = np.diff(starts).max()
-        self.discounts, self.rooms = np.empty(largest), np.empty((n_threads, 11, largest))
+        cdef int64_t rank, largest = max(TOP, np.diff(starts).max())
+        self.discounts, self.rooms = np.empty(largest), np.empty((n_threads, 8, largest))
         for rank in range(largest):
             self.discounts[rank] = LN2 / log(rank + 2)
 
@@ -78,8 +77,7 @@ cdef class Groups:
         cdef int64_t size = self.rooms.shape[2]
         return Room(
             <Item*>first, <Item*>(first + 2 * size), first + 4 * size, first + 5 * size,
-            first + 6 * size, first + 7 * size, first + 8 * size, first + 9 * size,
-            first + 10 * size,
+            first + 6 * size, first + 7 * size,
         )
 
     cdef double rank(
@@ -101,16 +99,33 @@ cdef class Groups:
             total += room.gains[index] * self.discounts[index]
         return total
 
+    cdef double best_dcg(self, int64_t group, int64_t cutoff, Room room) noexcept nogil:
+        """Whole grades, as nearly all are, can be counted instead of sorted."""
+        cdef int32_t[32] counts
+        cdef int64_t row, grade, _tie, rank = 0
+        cdef double total = 0
+        memset(counts, 0, sizeof(counts))
+        for row in range(self.starts[group], self.starts[group + 1]):
+            grade = <int64_t>self.labels[row] & 31
+            if grade != self.labels[row]:
+                return self.rank(&self.labels[0], group, cutoff, room)
+            counts[grade] += 1
+        for grade in range(31, 0, -1):
+            for _tie in range(min(counts[grade], cutoff - rank)):
+                total += ((<int64_t>1 << grade) - 1) * self.discounts[rank]
+                rank += 1
+        return total
+
     cdef double group_ndcg(self, int64_t group, int64_t cutoff, Room room) noexcept nogil:
-        cdef double ideal = self.rank(&self.labels[0], group, cutoff, room)
+        cdef double ideal = self.best_dcg(group, cutoff, room)
         return self.rank(&self.scores[0], group, cutoff, room) / ideal if ideal > 0 else 1
 
     cdef void derive(
         self, int64_t group, Room room, double* gradient, double* hessian
     ) noexcept nogil:
         cdef int64_t index, size = self.starts[group + 1] - self.starts[group]
-        cdef double total = 0, ideal = self.rank(&self.labels[0], group, PAIRED_RANKS, room)
-        if room.gains[0] == room.gains[size - 1]:
+        cdef double total = 0, ideal = self.best_dcg(group, PAIRED_RANKS, room)
+        if ideal == 0:
             return
         self.rank(&self.scores[0], group, 0, room)
         add_pairs(room, size, &self.discounts[0], 1 / ideal, &total)
@@ -124,47 +139,82 @@ cdef class Groups:
 cdef dispatched add_pairs(
     Room room, int64_t size, const double* discounts, double per_gain, double* total
 ) noexcept nogil:
-    """Each pair's logistic loss counts by how much swapping it would change NDCG."""
-    cdef int64_t high, low
-    cdef bint is_flat = room.items[0].key == room.items[size - 1].key
-    cdef double difference, change, wrong, pull, stiffness, size_of_pulls = 0
+    """Each pair's logistic loss counts by how much swapping it would change NDCG.
+
+    Each row meets all the top ranks at once, in vectors of float32.
+    """
+    cdef float[TOP] gains, scores, odds, top_discounts, pulls, stiffnesses, sizes, pull, stiffness
+    cdef int32_t high, n_higher
+    cdef int64_t low
+    # Pairs that are far apart count less, unless no round has parted any yet.
+    cdef float floor = 1 if room.items[0].key == room.items[size - 1].key else 0.01
+    cdef float zero = 0, one = 1
+    cdef float gain, score, own_odds, discount, difference, whole, wrong
     for low in range(size):
-        room.scores[low], room.gradient[low], room.hessian[low] = room.items[low].key, 0, 0
+        room.odds[low] = exp(max(-60.0, room.items[low].key - room.items[0].key))
+    for high in range(TOP):
+        low = min(high, size - 1)
+        gains[high], odds[high] = room.gains[low] * per_gain, room.odds[low]
+        scores[high], top_discounts[high] = room.items[low].key - room.items[0].key, discounts[high]
+        pulls[high] = stiffnesses[high] = sizes[high] = 0
     for low in range(size):
-        room.odds[low] = exp(room.scores[low] - room.scores[0])
-    for high in range(min(size, PAIRED_RANKS)):
-        for low in range(high + 1, size):
-            difference = room.gains[high] - room.gains[low]
-            change = difference * per_gain * (discounts[high] - discounts[low])
-            change /= 1.0 if is_flat else 0.01 + room.scores[high] - room.scores[low]
-            wrong = room.odds[low] if difference > 0 else room.odds[high]
-            wrong /= room.odds[low] + room.odds[high]
-            room.pull[low], room.stiffness[low] = change * wrong, fabs(change) * wrong * (1 - wrong)
-        pull = stiffness = 0
-        for low in range(high + 1, size):
-            room.gradient[low] += room.pull[low]
-            room.hessian[low] += room.stiffness[low]
-            pull += room.pull[low]
-            stiffness += room.stiffness[low]
-            size_of_pulls += fabs(room.pull[low])
-        room.gradient[high] -= pull
-        room.hessian[high] += stiffness
-    total[0] = 2 * size_of_pulls
+        gain, own_odds = room.gains[low] * per_gain, room.odds[low]
+        score, discount = room.items[low].key - room.items[0].key, discounts[low]
+        n_higher = min(low, PAIRED_RANKS)
+        for high in range(TOP):
+            difference = gains[high] - gain
+            difference = difference if high < n_higher else zero
+            whole = one / (odds[high] + own_odds)
+            wrong = (own_odds if difference > zero else odds[high]) * whole
+            pull[high] = difference * (top_discounts[high] - discount) * wrong / (
+                floor + fabsf(scores[high] - score)
+            )
+            stiffness[high] = fabsf(pull[high]) * (one - wrong)
+            pulls[high] += pull[high]
+            stiffnesses[high] += stiffness[high]
+            sizes[high] += fabsf(pull[high])
+        room.gradient[low], room.hessian[low] = sum_top(pull), sum_top(stiffness)
+    for high in range(min(size, TOP)):
+        room.gradient[high] -= pulls[high]
+        room.hessian[high] += stiffnesses[high]
+    total[0] = 2 * sum_top(sizes)
+
+
+cdef inline float sum_top(const float* values) noexcept nogil:
+    """In a fixed order that suits vectors."""
+    cdef float[4] sums
+    cdef int lane
+    for lane in range(4):
+        sums[lane] = (
+            (values[lane] + values[lane + 4]) + (values[lane + 8] + values[lane + 12])
+        ) + ((values[lane + 16] + values[lane + 20]) + (values[lane + 24] + values[lane + 28]))
+    return (sums[0] + sums[2]) + (sums[1] + sums[3])
+
+
+cdef dispatched sort_short(Item* items, Item* spare, int64_t size) noexcept nogil:
+    """An item's place is the count of those that come before it."""
+    cdef double[SHORT_RUN] keys
+    cdef int64_t[SHORT_RUN] places
+    cdef int64_t index, other, padded = (size + LANES - 1) & -LANES
+    cdef double key
+    for index in range(padded):
+        keys[index], places[index] = items[min(index, size - 1)].key, 0
+    for other in range(size):
+        key = keys[other]
+        for index in range(padded):
+            places[index] += (key > keys[index]) | ((key == keys[index]) & (other < index))
+    for index in range(size):
+        spare[index] = items[index]
+    for index in range(size):
+        items[places[index]] = spare[index]
 
 
 cdef void sort_descending(Item* items, Item* spare, int64_t size) noexcept nogil:
     """It is stable."""
-    cdef int64_t index, place, first = 0, half = size // 2, second = half
+    cdef int64_t first = 0, half = size // 2, second = half
     cdef bint takes_second
     if size <= SHORT_RUN:
-        for index in range(size):
-            place = 0
-            for second in range(size):
-                place += (items[second].key > items[index].key) | (
-                    (items[second].key == items[index].key) & (second < index)
-                )
-            spare[place] = items[index]
-        memcpy(items, spare, size * sizeof(Item))
+        sort_short(items, spare, size)
         return
     sort_descending(items, spare, half)
     sort_descending(items + half, spare, size - half)

@@ -3,14 +3,23 @@
 `marks` is [output, row, 2]. The first is the row's leaf, negated bit by bit if the row was not
 drawn. The second is free for these kernels.
 """
-from cpu cimport dispatched
+from cpu cimport dispatched, inlined
 from cython.parallel cimport prange, threadid
-from digits cimport DIGITS, add_digits
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from losses cimport BLOCK, Rows, Softmax, derive, part_of, rows_in, weigh
 from rules cimport round_hessian
 
+
+# Float32 numbers are summed without rounding, in a digit for every eight exponents.
+cdef enum:
+    DIGITS = 32
+
 N_DIGITS = DIGITS
+
+
+cdef union Single:
+    float value
+    int32_t bits
 
 
 def add_derivatives(
@@ -34,6 +43,8 @@ cdef dispatched add_block(
 ) noexcept nogil:
     cdef double[BLOCK] gradient, hessian, weights, shifted
     cdef Softmax sums
+    cdef int32_t[2][BLOCK] places, amounts
+    cdef int64_t* own
     cdef int64_t row, output, leaf
     weigh(&rows, positive_weight, weights)
     if rows.n_outputs == 1:
@@ -42,17 +53,27 @@ cdef dispatched add_block(
         rows.margins = shifted
     for output in range(rows.n_outputs):
         derive(loss, setting, &rows, output, &sums, gradient, hessian)
+        split_into_digits(gradient, weights, rows.size, places[0], amounts[0])
+        split_into_digits(hessian, weights, rows.size, places[1], amounts[1])
         for row in range(rows.size):
             leaf = marks[2 * (output * rows.stride + row)]
-            if leaf >= 0:
-                leaf += first_leaves[output]
-                add_digits(gradient[row] * weights[row], digits + 2 * leaf * DIGITS)
-                add_digits(hessian[row] * weights[row], digits + (2 * leaf + 1) * DIGITS)
+            own = digits + 2 * DIGITS * (first_leaves[output] + max(0, leaf))
+            own[places[0][row]] += amounts[0][row] & ~(leaf >> 63)
+            own[DIGITS + places[1][row]] += amounts[1][row] & ~(leaf >> 63)
 
 
-cdef union Single:
-    float value
-    int32_t bits
+cdef inline inlined split_into_digits(
+    const double* values, const double* weights, int64_t size, int32_t* places, int32_t* amounts
+) noexcept nogil:
+    """Digit d counts in units of 2^(8d - 150)."""
+    cdef Single number
+    cdef int32_t exponent, amount
+    cdef int64_t row
+    for row in range(size):
+        number.value = <float>(values[row] * weights[row])
+        exponent = (number.bits >> 23) & 255
+        amount = ((number.bits & 0x7fffff) | 0x800000 if exponent else 0) << (exponent & 7)
+        places[row], amounts[row] = exponent >> 3, -amount if number.bits < 0 else amount
 
 
 def count_residuals(

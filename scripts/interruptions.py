@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 import shutil
 import subprocess
@@ -126,6 +127,7 @@ def run_trials(root: Path, n_kills: int, n_rows: int, n_rounds: int, seed: int) 
 @click.option("--seed", default=0, show_default=True)
 def main(kills: int, rows: int, rounds: int, seed: int) -> None:
     """Print what the kills left. Run it as `python -m scripts.interruptions`."""
+    logging.disable()
     with tempfile.TemporaryDirectory() as root:
         for outcome, count in run_trials(Path(root), kills, rows, rounds, seed).items():
             click.echo(f"{count:4} {outcome}")

@@ -148,9 +148,12 @@ def run_trials(root: Path, trials: range) -> Counter[str]:
     for is_wide in (False, True):
         table, folder = make_table(is_wide), root / str(is_wide)
         folder.mkdir()
-        with ooboost.prepare(table, folder / "store", "y", weight="w") as store:
+        method, booster = ("exact", "dart") if is_wide else ("hist", "forest")
+        with ooboost.prepare(table, folder / "store", "y", weight="w", tree_method=method) as store:
             options = {"n_estimators": 2, "max_depth": 3, "min_cat_samples": 5, "cat_smooth": 1}
-            ooboost.train(store, valid=table, subsample=0.8, **options).save(folder / "model.oob")
+            ooboost.train(store, valid=table, subsample=0.8, booster=booster, **options).save(
+                folder / "model.oob"
+            )
         shutil.copytree(folder, work)
         subjects.append((table, folder, use(work, table)))
         shutil.rmtree(work)

@@ -53,7 +53,7 @@ def test_the_default_work_dir_is_not_in_ram(tmp_path, monkeypatch):
 
 def test_too_little_disk_is_refused_with_what_would_do(monkeypatch):
     monkeypatch.setattr(resources.shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
-    with pytest.raises(ooboost.ResourceError, match=r"needs at least .*MB of disk"):
+    with pytest.raises(ooboost.ResourceError, match=r"needs at least .*KB of disk"):
         ooboost.train(mixed_table(1_000), "y")
 
 

@@ -15,7 +15,7 @@ from ooboost.growing.shard import Shard
 from ooboost.objectives import Loss, Objective
 
 _MOST_STEPS = 100
-_TOLERANCE = 1e-10
+_TOLERANCE = 1e-7
 
 
 def best_intercept(

@@ -56,8 +56,7 @@ class Refitter:
             return totals + _carry(digits)
 
         totals = np.sum(self._shard.visit(sum_up, MARKS), axis=0)
-        # What overflows here is reported as divergence, in the next round.
-        return (np.clip(totals, -1 << 2090, 1 << 2090) / (1 << 1075)).astype(float).T
+        return (totals / (1 << 150)).astype(float).T
 
     def quantiles(self, n_leaves: int) -> Floats:
         """Of each leaf's residuals as float32, found a few bits a pass.
@@ -110,5 +109,5 @@ def _carry(digits: NDArray[np.int64]) -> NDArray[Any]:
     """Python's integers, over the threads."""
     totals = digits.sum(axis=0)
     places = np.flatnonzero(totals.any(axis=(0, 1)))
-    units = np.array([1 << 32 * place for place in places.tolist()], object)
+    units = np.array([1 << 8 * place for place in places.tolist()], object)
     return (totals[..., places].astype(object) * units).sum(axis=-1)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ooboost._ext import measures
 from ooboost._ext.survey import hash_rows
 from ooboost.blocks import MARKS, Block, Floats, Result
 from ooboost.growing.fixed_point import COUNTING, FixedPoint, Spreads
@@ -20,6 +21,7 @@ Histograms = NDArray[np.int64]
 # Rules for gradients beside the losses', as in ext/losses.h. Both fit the labels themselves, and
 # the second weighs the rows as AdaBoost does.
 MEANS, VOTES = 12, 13
+_MOST_TIMES = 12
 
 
 class Splits(NamedTuple):
@@ -62,6 +64,14 @@ class Sample(NamedTuple):
     @property
     def is_partial(self) -> bool:
         return self.share < 1 or self.with_replacement
+
+    @property
+    def chances(self) -> Floats:
+        """That a row is drawn at least once, twice and so on. With replacement, it is Poisson."""
+        if not self.with_replacement:
+            return np.array([self.share])
+        terms = np.cumprod([1.0, *(self.share / np.arange(1, _MOST_TIMES))])
+        return 1 - np.cumsum(terms) * measures.exps(np.array([-self.share]))
 
 
 class Planes(NamedTuple):

@@ -71,7 +71,7 @@ def update(handle: Store, data: Any, options: dict[str, Any]) -> Changes:
         listed = list_files(present or places)
         if all(map(os.path.isfile, places)):
             logger.info(
-                "The store follows a list of files. Pass a folder or a quoted glob to find new ones."
+                "The store follows a list of files. To find new ones, pass a folder or glob."
             )
         has_moved = places != store.settings["data"]
         store.settings = {**store.settings, "data": present}

@@ -17,7 +17,11 @@ def test_margins_equal_xgboosts(objective):
     labels = np.sin(3 * matrix[:, 0]) + matrix[:, 1] * matrix[:, 2] + random.normal(size=20_000)
     labels = (labels > 0) * 1.0 if objective == "binary" else labels.astype(np.float32)
     matrix[random.random(matrix.shape) < 0.1] = np.nan
-    ours = ooboost.train(matrix, labels, tree_method="exact", n_estimators=20, intercept=0)
+    # Without weights, a first round has exact ties, which XGBoost breaks in another way.
+    weights = random.uniform(0.5, 1.5, 20_000).astype(np.float32)
+    ours = ooboost.train(
+        matrix, labels, weight=weights, tree_method="exact", n_estimators=20, intercept=0
+    )
     theirs = xgboost.train(
         {"tree_method": "exact", "eta": 0.1}
         | (
@@ -25,7 +29,7 @@ def test_margins_equal_xgboosts(objective):
             if objective == "binary"
             else {"base_score": 0}
         ),
-        rows := xgboost.DMatrix(matrix, labels),
+        rows := xgboost.DMatrix(matrix, labels, weight=weights),
         20,
     )
     differences = np.abs(ours.predict(matrix, "margin") - theirs.predict(rows, output_margin=True))
@@ -73,13 +77,13 @@ def test_infinities_and_the_closest_numbers_are_parted():
 
 
 def test_a_store_for_exact_serves_hist_and_follows_any_model(tmp_path):
-    table = mixed_table(3_000)
+    table = mixed_table(9_000)
     store = ooboost.prepare(table, tmp_path / "store", "y", tree_method="exact")
     models = [
         ooboost.train(each, "y", tree_method="hist", n_estimators=3) for each in (store, table)
     ]
     np.testing.assert_array_equal(models[0].predict(table), models[1].predict(table))
-    other = ooboost.train(mixed_table(900, seed=1), "y", n_estimators=3)
+    other = ooboost.train(mixed_table(8_000, seed=1), "y", n_estimators=3)
     more = [ooboost.train(each, init_model=other, n_estimators=2) for each in (store, table)]
     np.testing.assert_array_equal(more[0].predict(table), more[1].predict(table))
 
