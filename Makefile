@@ -1,9 +1,9 @@
 # Everything is installed into .venv, which the first target that needs it creates.
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard ext/*)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard ext/* ooboost/_ext/*.h)
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test lint benchmark gpu clean
 
 demo: .venv/built
 	$(BIN)/python scripts/generate.py claims 595212 demo/claims.parquet --with-id
@@ -26,6 +26,11 @@ lint: .venv/built .venv/lint-group
 
 benchmark: .venv/built .venv/benchmark-group
 	$(BIN)/python scripts/benchmark.py
+
+gpu: .venv/built .venv/test-group
+	$(BIN)/python -m pip install --quiet --editable ".[cuda]"
+	$(BIN)/python -m pytest -q tests/growing/cuda
+	$(BIN)/python scripts/gpu_speed.py
 
 clean:
 	rm -rf .venv .benchmark build demo ooboost.egg-info ooboost/_ext/*.so

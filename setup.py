@@ -23,8 +23,10 @@ extensions = [
     Extension(
         f"ooboost._ext.{source.stem}",
         [str(source)],
-        include_dirs=["ext"],
-        depends=[str(header) for header in Path("ext").glob("*.h")],
+        include_dirs=["ext", "ooboost/_ext"],
+        depends=[
+            str(header) for header in (*Path("ext").glob("*.h"), *Path("ooboost/_ext").glob("*.h"))
+        ],
         extra_compile_args=compile_flags + openmp_compile,
         extra_link_args=openmp_link,
     )

@@ -90,10 +90,7 @@ cdef class HistogramBuilder:
         openmp.omp_destroy_lock(&self.flush_lock)
 
     def __init__(self, layout, cells, most_nodes, scratch, order, gradients, n_outputs):
-        placements = layout.placements
-        by_digit = np.lexsort((-placements["radix"], -placements["divisor"]))
-        self.placements, self.tiles = placements[by_digit], layout.tiles
-        self.n_cells = layout.n_cells
+        self.placements, self.tiles, self.n_cells = layout.by_digit, layout.tiles, layout.n_cells
         self.cells, self.scratch, self.n_threads = cells, scratch, len(scratch)
         self.order, self.gradients, self.n_outputs = order, gradients, n_outputs
         # Padded, so that threads do not share cache lines.

@@ -26,6 +26,7 @@ from ooboost.params import (
     SCORE_GROUPS,
     TRAIN_GROUPS,
     fields_of,
+    settle,
     suggest,
 )
 from ooboost.signals import unwinding_on_signals
@@ -156,6 +157,14 @@ _first_rounds = click.option(
 )
 
 
+def _load(model: str, options: dict[str, Any]) -> ooboost.Model:
+    from ooboost.model.ensemble import require_room_for
+    from ooboost.resources import Resources
+
+    require_room_for(model, Resources(settle({"memory": options["memory"]}, [RESOURCES], "load")))
+    return ooboost.load(model)
+
+
 def _report(message: str, options: dict[str, Any]) -> None:
     if options["verbose"]:
         click.echo(message, err=True)
@@ -255,7 +264,7 @@ def predict(
     from ooboost.files import check_output
 
     check_output(out, [model])
-    n_rows = ooboost.load(model).predict_to(_data(data), out, keep or (), **options)
+    n_rows = _load(model, options).predict_to(_data(data), out, keep or (), **options)
     _report(f"Saved {n_rows:,} rows to {out}", options)
 
 
@@ -267,7 +276,7 @@ def predict(
 @_parameters(SCORE_GROUPS, *ROLES, "metrics")
 def evaluate(model: str, data: Sequence[str], as_json: bool, **options: Any) -> None:
     """Print the metrics of MODEL on DATA."""
-    found = ooboost.load(model).evaluate(_data(data), **options)
+    found = _load(model, options).evaluate(_data(data), **options)
     lines = (f"{name}\t{value:.6g}" for name, value in found.items())
     click.echo(json.dumps(found) if as_json else "\n".join(lines))
 

@@ -23,7 +23,7 @@ _LEAST_SHARE = 2.0**-52
 
 
 class Loss(enum.IntEnum):
-    """Mirrors the enum in ext/losses.h."""
+    """Mirrors the enum in _ext/losses.h."""
 
     squared_error = 0
     binary = 1

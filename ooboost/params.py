@@ -13,11 +13,11 @@ from ooboost.errors import ParameterError, did_you_mean
 
 COLUMNS, READING, BINS, LOSS, ENSEMBLE = "Columns", "Reading", "Bins", "Loss", "Ensemble"
 TREES, SAMPLING, WATCHING, RESOURCES = "Trees", "Sampling", "Watching", "Resources"
-CONTINUING = "Continuing"
+CONTINUING, DEVICE = "Continuing", "Device"
 
 TRAIN_GROUPS = (
     *(COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, SAMPLING),
-    *(WATCHING, CONTINUING, RESOURCES),
+    *(WATCHING, CONTINUING, DEVICE, RESOURCES),
 )
 PREPARE_GROUPS = (COLUMNS, READING, BINS, RESOURCES)
 INSPECT_GROUPS = (COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, SAMPLING, RESOURCES)
@@ -46,8 +46,10 @@ DEFAULT_BINS = 255
 _DEPTHS = {"forest": 16, "adaboost": 1}
 # Defaults that a booster or an objective changes.
 _DEFAULTS_OF: dict[Any, dict[str, Any]] = {
-    "forest": {"learning_rate": 1.0, "reg_lambda": 0.0, "bootstrap": True},
-    "adaboost": {"learning_rate": 1.0, "reg_lambda": 0.0, "min_child_weight": 0.0},
+    "forest": {"learning_rate": 1.0, "reg_lambda": 0.0, "bootstrap": True}
+    | {"cat_l2": 0.0, "cat_penalty": 0.0, "min_cat_samples": 20},
+    "adaboost": {"learning_rate": 1.0, "reg_lambda": 0.0, "min_child_weight": 0.0}
+    | {"cat_l2": 0.0, "cat_smooth": 0.0},
     **dict.fromkeys(("poisson", "gamma", "tweedie"), {"max_delta_step": 0.7}),  # noqa: RUF024
 }
 
@@ -58,6 +60,7 @@ _OTHER_SPELLINGS = {
     "colsample_bylevel": "rsm",
     "colsample_bynode": "feature_fraction_bynode max_features",
     "colsample_bytree": "feature_fraction sub_feature",
+    "device": "device_type task_type",
     "early_stopping_rounds": "early_stopping early_stopping_round n_iter_no_change",
     "gamma": "min_gain_to_split min_split_gain min_split_loss",
     "group": "group_column group_id qid",
@@ -87,6 +90,7 @@ _OTHER_SPELLINGS = {
 _OTHER_VALUES = {
     "booster=gbdt": "gbtree",
     "booster=rf": "forest",
+    "device=gpu": "cuda",
     "grow_policy=lossguide": "leafwise",
     "max_depth=-1": "0, for no limit",
     "metrics=binary_logloss": "logloss",
@@ -257,6 +261,11 @@ class Params:
         "A model to add rounds to. Its parameters and columns become the defaults.")
     checkpoint: str | None = _param(CONTINUING, None, checks.PATH,
         "A folder to keep the bins and the finished rounds in. The same job picks up from there.")
+
+    device: str = _param(DEVICE, "cpu", one_of("cpu", "cuda"),
+        "Where rows are swept. The model is the same.")
+    device_memory: int | None = _param(DEVICE, None, checks.SIZE,
+        "The bound on the GPU's memory. Unset, 80% of what is free.")
 
     memory: int | None = _param(RESOURCES, None, checks.SIZE,
         "The bound on peak resident memory; 1GB is 1024MB. Unset, half of what is free.")

@@ -15,6 +15,8 @@ FILES = (
     ("dense-40m.parquet", 40_000_000, ()),
     ("dense-40m-one-group.parquet", 40_000_000, ("--one-group",)),
     ("dense-10m.csv", 10_000_000, ()),
+    ("dense-20m.parquet", 20_000_000, ()),
+    ("claims-20m.parquet", 20_000_000, ("--with-id",)),
 )
 
 
@@ -32,7 +34,7 @@ def measure(*arguments: object) -> float:
 @click.option("--trees", default=3, show_default=True)
 @click.option("--folder", default=".benchmark", type=click.Path(path_type=Path), show_default=True)
 def main(memory: str, trees: int, folder: Path) -> None:
-    """Print a Markdown table. The files take 14 GB of disk, and making them 10 GB of memory."""
+    """Print a Markdown table. The files take 17 GB of disk, and making them 10 GB of memory."""
     model, scores = folder / "memory.oob", folder / "scores.parquet"
     click.echo("| File | Size, GB | Job | Peak RSS, MiB |\n|---|--:|---|--:|")
     for name, n_rows, options in FILES:
@@ -40,7 +42,8 @@ def main(memory: str, trees: int, folder: Path) -> None:
         if not path.exists():
             generate = Path(__file__).with_name("generate.py")
             subprocess.run(
-                [sys.executable, generate, "dense", str(n_rows), path, *options], check=True
+                [sys.executable, generate, name.partition("-")[0], str(n_rows), path, *options],
+                check=True,
             )
         train = ("train", path, "--target", "target", "-o", model, "--n-estimators", trees)
         jobs = {
@@ -48,6 +51,21 @@ def main(memory: str, trees: int, folder: Path) -> None:
             "train, 255 leaves": (*train, "--grow-policy", "leafwise", "--max-leaves", 255),
             "predict": ("predict", model, path, "-o", scores),
         }
+        if name == "dense-20m.parquet":
+            jobs = {
+                "train, exact": (*train, "--tree-method", "exact"),
+                "train, a forest of depth 14": (
+                    *train,
+                    "--booster",
+                    "forest",
+                    "--max-depth",
+                    14,
+                    "--n-estimators",
+                    1,
+                ),
+            }
+        elif name == "claims-20m.parquet":
+            jobs = {"train, with an id as levels": (*train, "--categorical", "id")}
         for job, arguments in jobs.items():
             peak = measure(*arguments, "--memory", memory)
             size = path.stat().st_size / 1e9

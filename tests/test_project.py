@@ -49,7 +49,7 @@ def test_imports_run_one_way_and_never_reach_a_peer():
         ("import ooboost.cli", "numpy pyarrow"),
         (
             "import numpy, ooboost; x = numpy.eye(9); m = ooboost.train(x, x[0]); m.predict(x)",
-            "pandas polars",
+            "pandas polars cupy",
         ),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooboost.boosting.checkpoint import Checkpoint, digest
-from ooboost.boosting.methods import METHODS, Boosting
+from ooboost.boosting.methods import METHODS, Boosting, refits_leaves
 from ooboost.boosting.plan import open_shards, tree_memory
 from ooboost.boosting.starts import Start
 from ooboost.boosting.watching import Round, Watcher, call_back
@@ -65,7 +66,13 @@ class Booster:
         ranked |= {"train": self.shard} if objective.loss is Loss.lambdarank else {}
         for name, shard in ranked.items():
             check_groups(shard.visit, f"the {name} rows")
-        growing = (constraints, objective.n_outputs, params, self._plan.room, n_threads)
+        # Such a tree grows in the units of gradients, so the limit waits for its final values.
+        own = (
+            dataclasses.replace(params, max_delta_step=0.0)
+            if refits_leaves(params, objective)
+            else params
+        )
+        growing = (constraints, objective.n_outputs, own, self._plan.room, n_threads)
         grower = Grower(self.shard, store.bins, *growing)
         self._survey_rows(store, list(valid), grower)
         method = METHODS.get(params.booster, Boosting)
@@ -124,9 +131,13 @@ class Booster:
             raise
         self._save()
         if stopped_by == "memory":
+            # The trees get about half of what is added to a budget.
+            a_round = sum(map(tree_memory, self._method.rounds[watcher.n_rounds - 1]))
+            enough = self._resources.memory + 2 * a_round * (self._last_round - watcher.n_rounds)
             logger.warning(
-                "Training stopped after %d rounds: the model has outgrown the budget of %s.",
-                *(watcher.n_rounds, format_size(self._resources.memory)),
+                "Training stopped after %d rounds: the model has outgrown the budget of %s. All "
+                "its rounds may need %s.",
+                *(watcher.n_rounds, format_size(self._resources.memory), format_size(enough)),
             )
         if self._params.early_stopping_rounds is not None:
             logger.info(

@@ -34,7 +34,7 @@ _LEAST_SECONDS_BETWEEN = 1.0
 _MOST_SHARE_OF_TIME = 0.01
 # These may differ between a job's runs. The data is compared by its content.
 _FREE = {"n_estimators", "valid", "init_model", "checkpoint"}
-_FREE |= {"memory", "work_dir", "n_threads", "verbose"}
+_FREE |= {"memory", "work_dir", "n_threads", "verbose", "device", "device_memory"}
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -99,7 +99,8 @@ class Checkpoint:
         own = None
         if self.saved is not None or (folder / _JOB).exists():
             with reading_archive(folder / _JOB, "checkpoint", VERSION) as (header, _):
-                own, self._rows = dict(header["job"]), header["rows"]
+                # A parameter that is newer than the checkpoint had its default then.
+                own, self._rows = _describe(Params(), None) | header["job"], header["rows"]
         # The job's own start, where it has since written its rounds over init_model.
         self.first_rounds: Ensemble | None = None
         if own and self.saved and _has_moved_on(own, job, self.saved):

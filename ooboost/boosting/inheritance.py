@@ -8,24 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from ooboost.errors import DataError, ParameterError
-from ooboost.model.ensemble import Ensemble, read_ensemble
+from ooboost.model.ensemble import Ensemble, read_ensemble, require_room_for
 from ooboost.model.model import Model
 from ooboost.objectives import Loss, Objective, find_positive, named_loss
 from ooboost.params import LOSS_SETTINGS, Params
 from ooboost.readers import Kind
 from ooboost.readers.names import matching_names
+from ooboost.resources import Resources
 from ooboost.schema import MAX_CLASSES, Feature, Missing, Schema, Target, label_key
 from ooboost.store.changes import shortened
 from ooboost.store.roles import Table, check_columns, match_names
 from ooboost.store.sources import is_path
 
 
-def open_earlier(init_model: Any) -> Ensemble | None:
+def open_earlier(init_model: Any, resources: Resources) -> Ensemble | None:
     if init_model is None or isinstance(init_model, Model):
         return None if init_model is None else init_model.ensemble
     if not is_path(init_model):
         kind = f"{type(init_model).__module__.partition('.')[0]}.{type(init_model).__name__}"
         raise ParameterError(f"init_model must be an ooboost model or its path, not a {kind}.")
+    require_room_for(init_model, resources)
     return read_ensemble(Path(init_model).expanduser())
 
 

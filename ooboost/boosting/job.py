@@ -19,6 +19,7 @@ from ooboost.boosting.suitability import check_suitability
 from ooboost.boosting.validation import open_validation
 from ooboost.errors import ParameterError
 from ooboost.growing.constraints import Constraints
+from ooboost.growing.cuda.device import open_device
 from ooboost.metrics.catalog import choose_metrics
 from ooboost.model.ensemble import Ensemble
 from ooboost.model.recoding import recode
@@ -48,7 +49,7 @@ class _Job:
     def __init__(self, given: dict[str, Any], opened: contextlib.ExitStack) -> None:
         self._given, self._opened = given, opened
         self._resources = Resources(settle(given, TRAIN_GROUPS, "train"))
-        self._earlier = earlier = inheritance.open_earlier(given.get("init_model"))
+        self._earlier = earlier = inheritance.open_earlier(given.get("init_model"), self._resources)
         inherited = inheritance.inherited_options(earlier) if earlier else {}
         self._params = params = settle(inherited | given, TRAIN_GROUPS, "train")
         self._set = {*inherited, *given}
@@ -95,6 +96,8 @@ class _Job:
         """Finds the job's plain mistakes first, so that they cost no time and leave no folder."""
         check_suitability(self._params, named_loss(self._params), 1, outline.roles)
         Constraints(outline.features, self._params)
+        if self._params.device == "cuda":
+            open_device()
         if self._params.checkpoint is not None:
             self._opened.enter_context(unwinding_on_termination())
             checkpoint = opening_checkpoint(self._params, self._earlier)

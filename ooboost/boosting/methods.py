@@ -27,9 +27,14 @@ from ooboost.model.tree import Forest, Tree
 from ooboost.objectives import Loss, Objective
 from ooboost.params import Params
 
-# DART's margins are exact up to 2^17 times the size of the labels.
-_GRID_BITS = 36
+# DART's grid is this many bits below a typical residual, unless large margins need it coarser.
+_FINE_BITS, _EXACT_BITS = 30, 49
 _LEAST_ERROR = 1e-10
+
+
+def refits_leaves(params: Params, objective: Objective) -> bool:
+    is_friedman = params.booster == "friedman" and objective.loss is not Loss.squared_error
+    return is_friedman or objective.loss.has_no_curvature
 
 
 class Boosting:
@@ -50,8 +55,7 @@ class Boosting:
         self._constraints, self._objective, self._params = constraints, objective, params
         self._n_threads = n_threads
         self._refitter = Refitter(self._shard, objective, params.scale_pos_weight, n_threads)
-        is_friedman = params.booster == "friedman" and objective.loss is not Loss.squared_error
-        self._refits = is_friedman or objective.loss.has_no_curvature
+        self._refits = refits_leaves(params, objective)
         # Whether a tree's values are settled only after its rows have been marked.
         self._settles_later = self._refits
         self.rounds: list[list[Tree]] = []
@@ -190,10 +194,20 @@ class Dart(Boosting):
 
     def _grid(self, intercept: Floats) -> float:
         loss, visit = self._objective.loss, self._shard.visit
-        size = max(highest_of(visit, lambda block: np.abs(block.margins)), *np.abs(intercept))
-        is_in_label_units = not (self._objective.classes or loss.has_log_link)
-        labels = highest_of(visit, lambda block: np.abs(block.labels)) if is_in_label_units else 1.0
-        return math.ldexp(1.0, math.frexp(max(size, labels, 1e-200))[1] - _GRID_BITS)
+        largest = highest_of(visit, lambda block: np.abs(block.margins)) + np.abs(intercept).max()
+        typical = 1.0
+        if not (self._objective.classes or loss.has_log_link):
+
+            def residuals(block: Block) -> Floats:
+                return np.abs(block.labels - block.margins[0] - intercept[0])
+
+            # The mean of exponents is not moved by a few huge labels. Nor is a robust loss.
+            share = mean_of(visit, lambda block: residuals(block) > 0)
+            exponents = mean_of(visit, lambda block: np.frexp(residuals(block))[1])
+            typical = math.ldexp(1.0, round(exponents / share)) if share else 1.0
+            largest += 0 if loss.has_no_curvature else highest_of(visit, residuals)
+        finest = max(typical / 2**_FINE_BITS, largest / 2**_EXACT_BITS, 1e-200)
+        return math.ldexp(1.0, math.frexp(finest)[1])
 
 
 class Bagging(Boosting):
@@ -222,7 +236,7 @@ class AdaBoost(Boosting):
 
     def _recipe(self) -> Recipe:
         n_outputs = self._objective.n_outputs
-        least = -highest_of(self._shard.visit, lambda block: -_own_votes(block))
+        self._least = least = -highest_of(self._shard.visit, lambda block: -_own_votes(block))
         centers = np.zeros(n_outputs) if n_outputs > 1 else np.array([0.5])
         return Recipe(VOTES, least, self._params.scale_pos_weight, True, centers)
 
@@ -231,12 +245,28 @@ class AdaBoost(Boosting):
         shares = tree.values if tree.values.shape[1] > 1 else 0.5 + tree.values * [-1, 1]
         covers = tree.statistics["cover"]
         wrong = math.fsum((covers * (1 - shares.max(axis=1)))[tree.is_leaf])
-        error = max(_LEAST_ERROR, wrong / covers[0]) if covers[0] else 1.0
+        error = wrong / covers[0] if covers[0] else 1.0
+        if self._params.subsample < 1 or self._params.bootstrap:
+            error = self._error_on_all_rows(shares.argmax(axis=1)[tree.is_leaf])
+        error = max(_LEAST_ERROR, error)
         # A tree that is no better than chance gets no say.
         say = measures.log(max(1.0, (1 - error) / error * (n_classes - 1)))
         votes = np.eye(n_classes)[shares.argmax(axis=1)]
         votes = votes if tree.values.shape[1] > 1 else votes[:, 1:] - votes[:, :1]
         return [dataclasses.replace(tree, values=say * votes)]
+
+    def _error_on_all_rows(self, choices: Any) -> float:
+        """The error on a tree's own sample would give it too much say."""
+
+        def weights(block: Block) -> Floats:
+            own = measures.exps(self._least - _own_votes(block)).ravel()
+            return own * np.where(block.labels == 1, self._params.scale_pos_weight, 1.0)
+
+        def wrong(block: Block) -> Floats:
+            leaves = block.marks[0, :, 0]
+            return weights(block) * (choices[leaves ^ leaves >> 31] != block.labels)
+
+        return mean_of(self._shard.visit, wrong, MARKS) / mean_of(self._shard.visit, weights)
 
 
 METHODS = {"dart": Dart, "forest": Bagging, "adaboost": AdaBoost}

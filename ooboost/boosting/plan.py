@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from ooboost._ext.histograms import SCRATCH_BYTES
 from ooboost.boosting.refitting import SUM_BYTES
 from ooboost.growing.cpu import REPLAY_BYTES, CpuShard, Workspace
+from ooboost.growing.cuda.device import open_device
+from ooboost.growing.cuda.rows import staging_memory
+from ooboost.growing.cuda.shard import MOST_NODES, CudaShard
 from ooboost.growing.grower import EXACT_BYTES_AN_ENTRY, Room, count_planes, tree_width
 from ooboost.growing.shard import Shard
 from ooboost.growing.spans import PAGES_AT_ONCE
@@ -24,8 +27,8 @@ from ooboost.store.packing import typical_row_bytes
 from ooboost.store.row_state import Footprint, RowState
 from ooboost.store.store import Store
 
-# Trees are held once as they grow, and again when they are joined and then scored.
-MODEL_COPIES = 3
+# Trees are held once as they grow, and again when they are joined.
+MODEL_COPIES = 2
 _TREE_OVERHEAD = 1024
 _NODE_BYTES = 64
 # A node of a growing tree, in arrays that have room to grow, and its share of a page's spans.
@@ -78,7 +81,7 @@ class Demands:
     def __init__(
         self, bins: Bins, footprints: Sequence[Footprint], params: Params, n_threads: int
     ) -> None:
-        training = footprints[0]
+        training, self._is_forest = footprints[0], params.booster == "forest"
         by_depth = 1 << min(params.depth_limit or 62, 62)
         n_leaves = min(training.n_rows, by_depth, params.leaf_limit or by_depth)
         # Leaf-wise growth expands some nodes that it does not keep.
@@ -109,6 +112,9 @@ class Demands:
         self.pair = 2 * slot + build
         self.more_pairs = max(0, min(n_leaves, by_depth // 4, _MOST_SLOTS // 2) - 1)
 
+        if params.device == "cuda" and params.device_memory:
+            self.more_pairs = min(self.more_pairs, params.device_memory // 4 * n_threads // build)
+
         self.all_rows = sum(each.total for each in footprints)
         self.page = max(each.page for each in footprints)
         self.overhang = max(each.overhang for each in footprints)
@@ -121,7 +127,8 @@ class Demands:
     def ample(self) -> int:
         """Enough for every row and every histogram to stay in memory."""
         rest = self.more_pairs * self.pair + self.all_rows
-        rest += min(self.model, rest // 4) + self.more_entries * EXACT_BYTES_AN_ENTRY
+        rest += min(self.model, rest if self._is_forest else rest // 4)
+        rest += self.more_entries * EXACT_BYTES_AN_ENTRY
         return self.least + rest + min(self.more_nodes * self.node, rest // 2)
 
 
@@ -132,12 +139,15 @@ def make_plan(
     resources.require_memory(wants.least, "train on these rows")
     spare = max(0, resources.spare_memory() - wants.least)
 
-    more_nodes = min(wants.more_nodes, spare // 3 // wants.node)
+    # A forest's trees are far larger than anything that would speed it up.
+    for_forest = min(wants.model, spare // 2) if params.booster == "forest" else 0
+    spare -= for_forest
+    more_nodes = min(wants.more_nodes, spare // (2 if for_forest else 3) // wants.node)
     spare -= more_nodes * wants.node
     more_spans = min(wants.spans - wants.least_spans, spare // 6)
     more_entries = min(wants.more_entries, spare // 5 // EXACT_BYTES_AN_ENTRY)
     spare -= more_spans + more_entries * EXACT_BYTES_AN_ENTRY
-    for_model = min(wants.model, spare // 5)
+    for_model = min(wants.model - for_forest, spare // 5)
     spare -= for_model
     more_pairs = min(wants.more_pairs, max(spare * 2 // 5, spare - wants.all_rows) // wants.pair)
     spare += wants.least_rows - more_pairs * wants.pair
@@ -153,8 +163,9 @@ def make_plan(
         resident.append(min(spare, footprint.total))
         spare -= resident[-1]
     n_nodes, n_entries = wants.least_nodes + more_nodes, _LEAST_ENTRIES + more_entries
+    n_nodes = min(n_nodes, MOST_NODES) if params.device == "cuda" else n_nodes
     room = Room(2 + 2 * more_pairs, 2 + more_pairs, n_nodes, n_entries)
-    model_bytes = _LEAST_MODEL_BYTES + for_model + spare
+    model_bytes = _LEAST_MODEL_BYTES + for_forest + for_model + spare
     return Plan(room, window, resident, model_bytes, wants.least_spans + more_spans)
 
 
@@ -166,6 +177,8 @@ def open_shards(
         Footprint(each.segments, each.is_weighted, objective.n_outputs, grows_trees=index == 0)
         for index, each in enumerate(stores)
     ]
+    device = open_device() if params.device == "cuda" else None
+    resources.reserved += staging_memory(footprints[0].page) if device else 0
     plan = make_plan(stores[0].bins, footprints, params, resources)
     shards: list[Shard] = []
     growing = Workspace(
@@ -174,5 +187,9 @@ def open_shards(
     for store, footprint, resident in zip(stores, footprints, plan.resident_bytes, strict=True):
         state = RowState(store, footprint, resident, plan.window_bytes, resources)
         state.load_labels(objective)
-        shards.append(CpuShard(state, Workspace() if shards else growing, resources))
+        if device is None or shards:
+            shards.append(CpuShard(state, Workspace() if shards else growing, resources))
+        else:
+            budget = params.device_memory or device.free_memory() * 4 // 5
+            shards.append(CudaShard(state, growing, resources, device, budget))
     return plan, shards

@@ -44,6 +44,11 @@ def check_suitability(
     )
     _refuse(roles.get("offset") and booster in _NOT_FOR, f"booster={booster!r} takes no offset.")
     _refuse(loss is Loss.lambdarank and not roles.get("group"), "lambdarank needs a group column.")
+    is_on_gpu = params.device == "cuda"
+    _refuse(
+        is_on_gpu and params.tree_method == "exact", "device='cuda' cannot use tree_method='exact'."
+    )
+    _refuse(params.device_memory and not is_on_gpu, "device_memory is for device='cuda'.")
     if loss is None:
         return
     losses = _LOSSES_OF.get(booster, tuple(Loss))

@@ -134,19 +134,24 @@ class CpuShard:
 
     def add_trees(self, forest: Forest) -> None:
         state = self._state
-        table_bytes = max(BYTE_CODES, int(state.store.bins.counts.max()))
-        for group in forest.groups(2 * REPLAY_BYTES // table_bytes):
-            nodes, roots = group.nodes.copy(), group.trees["start"].copy()
-            chosen = np.flatnonzero(nodes["left"]).astype(np.int32)
-            nodes["left"] += np.repeat(roots, group.sizes)
-            values, outputs = group.contributions, group.trees["output"].copy()
+        for splits, roots, outputs, values in self._tree_groups(forest):
             for layout, runs in self._sweep(CODES, VALUES, MARGINS):
-                found, _tables = self._routes(Splits(nodes, group.level_sets, chosen), layout)
+                found, _tables = self._routes(splits, layout)
                 finder = LeafFinder(
                     found, values, state.margins, None, state.n_outputs, self._scratch
                 )
                 for pages, _ in runs:
                     finder.add_trees(pages, roots, outputs)
+
+    def _tree_groups(self, forest: Forest) -> Iterator[tuple[Splits, Any, Ids, Floats]]:
+        """Each group's splits as one array, and its trees' roots, outputs and values."""
+        table_bytes = max(BYTE_CODES, int(self._state.store.bins.counts.max()))
+        for group in forest.groups(2 * REPLAY_BYTES // table_bytes):
+            nodes, roots = group.nodes.copy(), group.trees["start"].copy()
+            chosen = np.flatnonzero(nodes["left"]).astype(np.int32)
+            nodes["left"] += np.repeat(roots, group.sizes)
+            splits = Splits(nodes, group.level_sets, chosen)
+            yield splits, roots, group.trees["output"].copy(), group.contributions
 
     def count_rows(self, nodes: Ids) -> NDArray[np.int64]:
         return self._spans.count_rows(nodes)

@@ -127,9 +127,10 @@ class Grower:
         frontier = self._frontier
         # Checked here, because the shard takes memory for every node that it is shown.
         if frontier.size > self._most_nodes:
+            remedy = "Raise memory, or lower" if self._params.device == "cpu" else "Lower"
             raise TreeTooLargeError(
-                f"The memory budget has room for trees of {self._most_nodes:,} nodes, and this one "
-                "needs more. Raise memory, or lower max_depth or max_leaves."
+                f"There is room for trees of {self._most_nodes:,} nodes, and this one needs more. "
+                f"{remedy} max_depth or max_leaves."
             )
         return Splits(frontier.nodes[: frontier.size], frontier.level_sets.ravel(), chosen)
 

@@ -18,7 +18,7 @@ Ids = NDArray[np.int32]
 # [slot, plane, bin, gradient or hessian]
 Histograms = NDArray[np.int64]
 
-# Rules for gradients beside the losses', as in ext/losses.h. Both fit the labels themselves, and
+# Rules for gradients beside the losses', as in _ext/losses.h. Both fit the labels themselves, and
 # the second weighs the rows as AdaBoost does.
 MEANS, VOTES = 12, 13
 _MOST_TIMES = 12

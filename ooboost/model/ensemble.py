@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from ooboost.model.profile import Profile
 from ooboost.model.tree import NODE, STATISTICS, TREE, Forest, pack_level_starts
 from ooboost.objectives import Loss, Objective, restate_objective
 from ooboost.params import TRAIN_GROUPS, Params, kept_params, settle
+from ooboost.resources import Resources
 from ooboost.schema import Schema
 from ooboost.store.bins import read_bins
 
@@ -119,6 +121,12 @@ def write_ensemble(ensemble: Ensemble, path: PathLike) -> None:
     if ensemble.profile is not None:
         arrays |= dict(zip(_PROFILE_ARRAYS, ensemble.profile, strict=True))
     write_archive(target, "model", VERSION, header, arrays)
+
+
+def require_room_for(path: PathLike, resources: Resources) -> None:
+    """Checking a model's indices, and laying it out for scoring, each take about its size again."""
+    if os.path.isfile(own := os.path.expanduser(path)):
+        resources.require_memory(3 * os.path.getsize(own), f"load {path}")
 
 
 def read_ensemble(path: Path) -> Ensemble:

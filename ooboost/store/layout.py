@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -83,6 +84,12 @@ class Layout:
         places["divisor"][listed], places["n_codes"][listed] = 1, radixes
         places["first_cell"][listed] = self.n_cells + offsets
         self.n_cells += 1 + int(radixes.sum())
+
+    @functools.cached_property
+    def by_digit(self) -> NDArray[np.void]:
+        """The placements in the order that unpacks a code, from its highest digit down."""
+        places = self.placements
+        return places[np.lexsort((-places["radix"], -places["divisor"]))]
 
     def page_rows(self, n_rows: int | None, n_threads: int = 1) -> int:
         """Where the row count is known, the threads get equally many pages of equal size."""

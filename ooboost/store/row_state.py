@@ -96,6 +96,12 @@ class RowState:
             n_pages -= n_pages % resources.n_threads
         self.pages, self.windows = _lay_out(self.store, self._files, n_pages)
 
+        self._codes = [
+            (self._files[f"{each.volume}.{CODES}"], page.offset, page.offset + page.n_bytes)
+            for each in store.segments
+            for page in each.pages()
+        ]
+
         self.order = self._view(ORDER, np.uint16)
         self.gradients = self._view(MARKS, np.float32)
         self.margins = self._view(MARGINS, np.float64)
@@ -130,6 +136,14 @@ class RowState:
                 yield from window.extents[part]
             elif size := self._row_bytes.get(part):
                 yield self._mappings[part], size * window.rows.start, size * window.rows.stop
+
+    def extents(self, pages: slice, part: str) -> list[tuple[Mapping, int, int]]:
+        """The bytes of any pages. Each has its own run of codes."""
+        if part == CODES:
+            return self._codes[pages]
+        own, size = self.pages[pages], self._row_bytes.get(part)
+        start, stop = int(own["first_row"][0]), int(own["first_row"][-1] + own["n_rows"][-1])
+        return [(self._mappings[part], size * start, size * stop)] if size else []
 
     def blocks(self, *extras: str) -> Iterator[Block]:
         """Each page's rows, as views that last until the next is taken."""

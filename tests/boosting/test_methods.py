@@ -287,3 +287,39 @@ def test_callbacks_change_the_rate_and_stop_training(tmp_path):
             table, "y", n_estimators=1, learning_rate=rate, init_model=expected
         )
     np.testing.assert_array_equal(model.predict(table), expected.predict(table))
+
+
+def test_a_forest_finds_a_small_effect_of_levels_beside_a_large_one():
+    rows = {"a": np.arange(4_000) % 2, "level": np.array(list("abcxyz"))[np.arange(4_000) // 2 % 6]}
+    labels = 1000 * rows["a"] + 10 * (rows["level"] < "x")
+    model = ooboost.train(rows, labels, booster="forest", n_estimators=3)
+    np.testing.assert_allclose(model.predict(rows), labels, atol=1e-3)
+
+
+@pytest.mark.parametrize("objective", ["absolute_error", "squared_error"])
+def test_dart_learns_beside_a_huge_label_or_a_huge_base(objective):
+    matrix, labels, _ = few_valued()
+    far = labels + 1.7e12 if objective == "squared_error" else np.r_[1e20, labels[1:]]
+    options = {"booster": "dart", "objective": objective, "n_estimators": 20}
+    plain, found = (
+        ooboost.train(matrix, each, **options).predict(matrix) for each in (labels, far)
+    )
+    assert np.corrcoef(plain, found)[0, 1] > 0.98
+
+
+def test_the_limit_on_a_step_does_not_bind_a_tree_of_gradients():
+    matrix, labels, _ = few_valued()
+    options = {"booster": "friedman", "objective": "poisson", "n_estimators": 1}
+    models = [
+        ooboost.train(matrix, 1e4 * (9 + labels), max_delta_step=at, **options) for at in (None, 0)
+    ]
+    np.testing.assert_array_equal(models[0].predict(matrix), models[1].predict(matrix))
+
+
+def test_a_sampled_adaboost_trees_say_comes_from_all_the_rows():
+    matrix, labels, _ = few_valued(2)
+    model = ooboost.train(
+        matrix, labels, booster="adaboost", max_depth=6, subsample=0.1, n_estimators=1
+    )
+    right = model.evaluate(matrix, target=labels)["accuracy"]
+    assert np.abs(model.predict(matrix, "margin")) == pytest.approx(np.log(right / (1 - right)))

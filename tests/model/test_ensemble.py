@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -72,12 +73,24 @@ def test_a_newer_version_asks_for_an_upgrade(trained, tmp_path, monkeypatch):
         ooboost.load(tmp_path / "model.oob")
 
 
-def test_version_1_files_still_open():
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_files_of_each_version_still_open(version):
     """The files are never regenerated. rows.csv holds the margins that the model gave then."""
     import polars
 
-    expected = polars.read_csv(SAVED / "v1" / "rows.csv")["margin"].to_numpy()
-    model = ooboost.load(SAVED / "v1" / "model.oob")
-    np.testing.assert_array_equal(model.predict(SAVED / "v1" / "rows.csv", "margin"), expected)
-    retrained = ooboost.train(SAVED / "v1" / "store", **model.params)
-    np.testing.assert_allclose(retrained.predict(SAVED / "v1" / "rows.csv", "margin"), expected)
+    rows = SAVED / version / "rows.csv"
+    expected, model = polars.read_csv(rows)["margin"], ooboost.load(SAVED / version / "model.oob")
+    np.testing.assert_array_equal(model.predict(rows, "margin"), expected)
+    store = SAVED / version / "store"
+    retrained = ooboost.train(store, objective=model.objective, **model.params)
+    np.testing.assert_allclose(retrained.predict(rows, "margin"), expected)
+    assert ooboost.train(store, init_model=model, n_estimators=1).n_rounds == model.n_rounds + 1
+
+
+def test_a_checkpoint_of_version_1_still_resumes(tmp_path):
+    folder = shutil.copytree(SAVED / "v2" / "checkpoint", tmp_path / "checkpoint")
+    options = {"n_estimators": 3, "objective": "poisson", "max_depth": 2, "subsample": 0.8}
+    models = [
+        ooboost.train(SAVED / "v2" / "store", checkpoint=at, **options) for at in (folder, None)
+    ]
+    np.testing.assert_array_equal(*(each.ensemble.forest.values for each in models))

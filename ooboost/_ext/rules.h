@@ -3,8 +3,10 @@
 #ifndef OOBOOST_RULES_H
 #define OOBOOST_RULES_H
 
+#ifndef __CUDACC_RTC__
 #include <stdint.h>
 #include <string.h>
+#endif
 
 #ifndef OOB_RULE
 #define OOB_RULE static inline __attribute__((always_inline))

@@ -2,12 +2,14 @@
 #ifndef OOBOOST_LOSSES_H
 #define OOBOOST_LOSSES_H
 
+#ifndef OOBOOST_RULES_H
 #include "rules.h"
+#endif
 
 #define OOB_LEAST_HESSIAN 1e-16
 #define OOB_LEAST_LOG_ARGUMENT 1e-300
 
-/* Mirrors Loss and Rule in ooboost/losses.py. */
+/* Mirrors Loss in ooboost/objectives.py, and the rules in ooboost/growing/shard.py. */
 enum {
     OOB_SQUARED, OOB_LOGISTIC, OOB_SOFTMAX, OOB_ABSOLUTE, OOB_HUBER, OOB_QUANTILE, OOB_POISSON,
     OOB_GAMMA, OOB_TWEEDIE, OOB_EXPONENTIAL, OOB_LAMBDARANK, OOB_CUSTOM, OOB_MEANS, OOB_VOTES

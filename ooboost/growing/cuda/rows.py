@@ -1,0 +1,217 @@
+"""Keeps rows on the GPU as far as its budget goes, and streams the rest through it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ooboost.blocks import MARKS
+from ooboost.errors import ResourceError
+from ooboost.growing.cuda.device import Device
+from ooboost.resources import MIB, format_size
+from ooboost.store.layout import MAX_PAGE_ROWS, Layout
+from ooboost.store.row_state import MARGINS, ORDER, RowState
+from ooboost.store.store import CODES, LABELS, WEIGHTS
+
+# These mirror kernels.cu. There, the rows' order holds their nodes instead.
+PAGE = np.dtype(
+    [
+        *((name, "i8") for name in ("offset", "first_row", "start")),
+        ("n_rows", "i4"),
+        ("capacity", "i4"),
+    ]
+)
+BLOCKS_A_PAGE = MAX_PAGE_ROWS // 4096
+MOST_BUILDS = 2304
+# A chunk's pages, its list of rows and the cursors into that, and the parts that the host has too.
+PAGES, LIST, CURSORS = "pages", "list", "cursors"
+PARTS = (CODES, ORDER, MARKS, MARGINS, LABELS, WEIGHTS)
+
+STREAMED_BYTES = 32 * MIB
+_MOST_PAGES = 1 << 15
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive pages with one layout, which each kernel takes in one launch."""
+
+    pages: slice
+    layout: Layout
+    records: NDArray[Any]
+    sizes: dict[str, int]
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.records["start"][-1] + self.records["n_rows"][-1])
+
+
+def staging_memory(page_bytes: int) -> int:
+    """Of the host, for two chunks on their way."""
+    return 4 * max(STREAMED_BYTES, page_bytes)
+
+
+class DeviceRows:
+    """The host's state is current for the streamed chunks. For the others, see `fetch`."""
+
+    def __init__(self, device: Device, state: RowState, budget: int, n_threads: int) -> None:
+        self._device, self._state = device, state
+        layouts = [window.layout for window in state.windows for _ in state.pages[window.pages]]
+        sizes = [sum(self._sizes(slice(at, at + 1)).values()) for at in range(len(layouts))]
+        step = max(*sizes, min(STREAMED_BYTES, budget // 8))
+        # Each lane has room for the largest of each part, which need not be of one chunk.
+        room = budget if sum(sizes) <= budget else budget - 4 * step
+        if room < 0:
+            raise ResourceError(
+                f"The GPU's budget is {format_size(-room)} too small for these rows. Raise "
+                "device_memory, or lower max_depth or max_leaves."
+            )
+        n_resident = int(np.searchsorted(np.cumsum(sizes), room, "right"))
+        resident = self._cut(range(n_resident), layouts, sizes, room)
+        self._streamed = self._cut(range(n_resident, len(layouts)), layouts, sizes, step)
+        self._resident = [(chunk, _allocate(device, chunk.sizes)) for chunk in resident]
+        for chunk, buffers in self._resident:
+            buffers[PAGES].set(chunk.records.view(np.uint8))
+        self._copy(PARTS, to_device=True)
+        self._lanes = [_Lane(device, state, self._streamed, n_threads) for _ in self._streamed[:2]]
+        self.layouts = list(dict.fromkeys(layouts))
+        # The parts in which one side is ahead of the other.
+        self._newer_on_device: set[str] = set()
+        self._newer_on_host: set[str] = set()
+
+    def _sizes(self, pages: slice) -> dict[str, int]:
+        state = self._state
+        sizes = {part: sum(b - a for _, a, b in state.extents(pages, part)) for part in PARTS}
+        own = state.pages[pages]
+        return sizes | {
+            PAGES: PAGE.itemsize * len(own),
+            LIST: 4 * int(own["n_rows"].sum()),
+            CURSORS: 4 * MOST_BUILDS,
+        }
+
+    def _cut(
+        self, pages: range, layouts: Sequence[Layout], sizes: Sequence[int], most: int
+    ) -> list[Chunk]:
+        firsts: list[int] = []
+        size = 0
+        for page in pages:
+            is_full = not firsts or size + sizes[page] > most or page - firsts[-1] == _MOST_PAGES
+            if is_full or layouts[page] is not layouts[page - 1]:
+                firsts.append(page)
+                size = 0
+            size += sizes[page]
+        bounds = itertools.pairwise([*firsts, pages.stop])
+        return [self._chunk(slice(first, stop), layouts[first]) for first, stop in bounds]
+
+    def _chunk(self, pages: slice, layout: Layout) -> Chunk:
+        own = self._state.pages[pages]
+        records = np.zeros(len(own), PAGE)
+        for name in ("first_row", "n_rows", "capacity"):
+            records[name] = own[name]
+        records["start"] = own["first_row"] - own["first_row"][0]
+        sizes = [stop - start for _, start, stop in self._state.extents(pages, CODES)]
+        records["offset"] = np.cumsum(sizes) - sizes
+        return Chunk(pages, layout, records, self._sizes(pages))
+
+    def fetch(self, parts: Collection[str]) -> None:
+        """Brings the host's state up to date, for work there that may change those parts."""
+        self._copy(self._newer_on_device.intersection(parts), to_device=False)
+        self._newer_on_device.difference_update(parts)
+        self._newer_on_host.update(parts)
+
+    def _copy(self, parts: Collection[str], to_device: bool) -> None:
+        """A page at a time, so that the host's budget holds."""
+        for (chunk, buffers), part in itertools.product(self._resident, parts):
+            done = 0
+            for page in range(chunk.pages.start, chunk.pages.stop):
+                for mapping, start, stop in self._state.extents(slice(page, page + 1), part):
+                    own, host = buffers[part][done : done + stop - start], mapping.bytes[start:stop]
+                    own.set(host) if to_device else own.get(out=host)
+                    mapping.release(start, stop)
+                    done += stop - start
+
+    def sweep(
+        self, layout: Layout | None, reads: Collection[str], writes: Collection[str]
+    ) -> Iterator[tuple[Chunk, dict[str, Any]]]:
+        """Yields the chunks of one layout or of all, each while its kernels' stream is current."""
+        self._copy(self._newer_on_host.intersection(reads), to_device=True)
+        self._newer_on_host.difference_update(reads, writes)
+        self._newer_on_device.update(writes)
+        # The lanes' streams do not wait for what the caller has set up on this one.
+        self._device.synchronize()
+        yield from (
+            (chunk, buffers) for chunk, buffers in self._resident if layout in (None, chunk.layout)
+        )
+        chunks = [chunk for chunk in self._streamed if layout in (None, chunk.layout)]
+        for lane, chunk, later in zip(
+            itertools.cycle(self._lanes), chunks, [*chunks[1:], None], strict=False
+        ):
+            for part in reads:
+                for mapping, start, stop in self._state.extents(later.pages, part) if later else ():
+                    mapping.prefetch(start, stop)
+            lane.send(chunk, reads)
+            previous = self._device.use(lane.stream)
+            try:
+                yield chunk, lane.buffers
+            finally:
+                self._device.use(previous)
+            lane.ask_back(chunk, writes)
+        for lane in self._lanes:
+            lane.finish()
+        self._device.synchronize()
+
+
+class _Lane:
+    """One chunk's way to the GPU and back. While one lane copies, the other's kernels run."""
+
+    def __init__(
+        self, device: Device, state: RowState, chunks: Sequence[Chunk], n_threads: int
+    ) -> None:
+        self._state, self.stream = state, device.stream()
+        sizes = {part: max(chunk.sizes[part] for chunk in chunks) for part in chunks[0].sizes}
+        self.buffers = _allocate(device, sizes)
+        self._pinned = {part: device.pinned(sizes[part]) for part in (PAGES, *PARTS) if sizes[part]}
+        self._copiers = ThreadPoolExecutor(n_threads)
+        self._expected: list[tuple[Chunk, str]] = []
+
+    def send(self, chunk: Chunk, parts: Collection[str]) -> None:
+        self.finish()
+        self._pinned[PAGES][: chunk.sizes[PAGES]] = chunk.records.view(np.uint8)
+        for part in (PAGES, *parts):
+            if size := chunk.sizes[part]:
+                self._stage(chunk, part, to_host=False)
+                self.buffers[part][:size].set(self._pinned[part][:size], stream=self.stream)
+
+    def ask_back(self, chunk: Chunk, parts: Collection[str]) -> None:
+        for part in parts:
+            size = chunk.sizes[part]
+            self.buffers[part][:size].get(
+                self.stream, out=self._pinned[part][:size], blocking=False
+            )
+            self._expected.append((chunk, part))
+
+    def finish(self) -> None:
+        self.stream.synchronize()
+        while self._expected:
+            self._stage(*self._expected.pop(), to_host=True)
+
+    def _stage(self, chunk: Chunk, part: str, to_host: bool) -> None:
+        """One thread cannot copy as fast as the bus takes it."""
+        extents, pairs, done = self._state.extents(chunk.pages, part), [], 0
+        for mapping, start, stop in extents:
+            for first in range(start, stop, MIB):
+                host = mapping.bytes[first : min(stop, first + MIB)]
+                pinned, done = self._pinned[part][done : done + len(host)], done + len(host)
+                pairs.append((host, pinned) if to_host else (pinned, host))
+        list(self._copiers.map(lambda pair: np.copyto(*pair), pairs))
+        for mapping, start, stop in extents:
+            mapping.release(start, stop)
+
+
+def _allocate(device: Device, sizes: dict[str, int]) -> dict[str, Any]:
+    return {part: device.zeros(size) for part, size in sizes.items()}
