@@ -4,7 +4,7 @@ import numpy as np
 from cpu cimport dispatched, inlined
 from cython.parallel cimport prange, threadid
 from libc.float cimport FLT_MIN
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from losses cimport (
     BLOCK,
     CUSTOM,
@@ -173,20 +173,21 @@ cdef inline inlined store(
 cdef inline inlined widen_spread(
     const Single* values, int64_t size, int64_t* spread
 ) noexcept nogil:
-    cdef int32_t magnitude, exponent, highest = 0, lowest = 0x7fffffff
-    cdef int32_t count = 0, total = 0, squares = 0
+    cdef uint32_t magnitude, exponent, is_counted, highest = 0, below_lowest = 0x7ffffffe, one = 1
+    cdef uint32_t count = 0, total = 0, squares = 0
     cdef int64_t row
     for row in range(size):
         magnitude = values[row].bits & 0x7fffffff
-        # A hessian at its floor stands for 0, and says nothing of the precision that is needed.
-        exponent = magnitude >> 23 if magnitude >> 24 else 0
         highest = max(highest, magnitude)
-        lowest = min(lowest, magnitude if magnitude else 0x7fffffff)
-        count += exponent != 0
+        below_lowest = min(below_lowest, magnitude - one)  # 0 wraps round, and is left out.
+        # A hessian at its floor stands for 0, and says nothing of the precision that is needed.
+        is_counted = min(magnitude >> 24, one)
+        exponent = (magnitude >> 23) * is_counted
+        count += is_counted
         total += exponent
         squares += exponent * exponent
-    spread[HIGHEST] = max(spread[HIGHEST], highest)
-    spread[NEGATED_LOWEST] = max(spread[NEGATED_LOWEST], -lowest)
+    spread[HIGHEST] = max(spread[HIGHEST], <int64_t>highest)
+    spread[NEGATED_LOWEST] = max(spread[NEGATED_LOWEST], -1 - <int64_t>below_lowest)
     spread[COUNT] += count
     spread[EXPONENT_SUM] += total
     spread[EXPONENT_SQUARES] += squares

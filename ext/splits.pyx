@@ -18,6 +18,7 @@ from rules cimport log
 # A node that holds all the rows of its levels shows every tree the same noise, so there is little
 # to overfit, and the full cost of choice would stop real effects from being learned.
 cdef double MAIN_EFFECT_SHARE = 0.15
+cdef object CANDIDATE = np.dtype(f"V{sizeof(Candidate)}")
 
 
 cdef class SplitFinder:
@@ -95,7 +96,7 @@ cdef class SplitFinder:
 
     def begin(self, chosen, subtracted, growth_records):
         """Where `subtracted` is a slot, the node's own slot still holds its parent's histogram."""
-        bests = np.empty(len(chosen), f"V{sizeof(Candidate)}")
+        bests = np.empty(len(chosen), CANDIDATE)
         self.held_by_batch = (chosen, subtracted, growth_records, bests)
         self.batch.nodes, self.batch.n_nodes = <int32_t*>first_record(chosen, 4), len(chosen)
         self.batch.growth = <Growth*>first_record(growth_records, sizeof(Growth))
@@ -146,7 +147,7 @@ cdef class SplitFinder:
         cdef int64_t n_features = self.batch.n_features, n_nodes = self.batch.n_nodes
         cdef int64_t n_parts = min(n_features, (8 * self.n_threads + n_nodes - 1) // n_nodes)
         cdef int64_t task, node, part
-        by_part = np.empty(n_nodes * n_parts, f"V{sizeof(Candidate)}")
+        by_part = np.empty(n_nodes * n_parts, CANDIDATE)
         cdef Candidate* found = <Candidate*>first_record(by_part, sizeof(Candidate))
         self.held_by_search, self.batch.is_allowed = is_allowed, NULL
         if is_allowed is not None:

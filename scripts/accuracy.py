@@ -87,6 +87,9 @@ def compare(path: Path, task: Task, n_folds: int) -> tuple[float, ...]:
     frame, labels = read_table(path, task)
     loss = root_mean_squared_error if task.objective == "squared_error" else log_loss
     rows = []
+    # The first fit in a process loads code.
+    for fit in (fit_ooboost, fit_lightgbm):
+        fit(frame.iloc[:: len(frame) // 3_000], labels[:: len(frame) // 3_000], task.objective)
     for fitted, held in list(KFold(5, shuffle=True, random_state=0).split(frame))[:n_folds]:
         row = []
         for fit in (fit_ooboost, fit_lightgbm):

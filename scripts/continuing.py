@@ -45,15 +45,19 @@ def main(rows: int, repeats: int, folder: Path) -> None:
             data[f"a store of {name}"] = ooboost.prepare(path, Path(own, name), "target").path
         model, saved = ooboost.train(same, "target", n_estimators=500), Path(own, "checkpoint")
 
-        def one_more_round(data: object) -> Callable[[], object]:
-            return lambda: ooboost.train(data, init_model=model, n_estimators=1)
+        def one_round(data: object, **options: object) -> Callable[[], object]:
+            return lambda: ooboost.train(data, "target", n_estimators=1, **options)
 
         def with_checkpoint() -> None:
             ooboost.train(same, "target", n_estimators=500, checkpoint=saved)
             shutil.rmtree(saved)
 
         click.echo("| Job | Seconds | Ratio |\n|---|--:|--:|")
-        jobs = {f"Add a round on {name}": one_more_round(each) for name, each in data.items()}
+        jobs = {
+            f"Add a round on {name}": one_round(each, init_model=model)
+            for name, each in data.items()
+        }
+        jobs["A first round on the same file"] = one_round(same)
         report(medians({"Score with 500 trees": lambda: model.predict(same), **jobs}, repeats))
         plain = {"Train 500 trees": lambda: ooboost.train(same, "target", n_estimators=500)}
         report(medians({**plain, "The same with a checkpoint": with_checkpoint}, repeats))

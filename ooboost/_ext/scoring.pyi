@@ -4,9 +4,11 @@ from numpy.typing import NDArray
 
 _Array = NDArray[Any]
 
+BLOCK_ROWS: int
 BLOCK_BYTES_A_FEATURE: int
 
 class Scorer:
+    tree_depths: _Array
     def __init__(
         self,
         nodes: _Array,
@@ -14,8 +16,8 @@ class Scorer:
         values: _Array,
         starts: _Array,
         outputs: _Array,
-        weights: _Array,
     ) -> None: ...
+    def use_lanes(self, plan: Any) -> None: ...
     def score(
         self,
         columns: Any,

@@ -145,7 +145,7 @@ class _Job:
         store, margins = store.with_schema(schema), self._watch_rows()
         assert margins is not None
         unfiltered = dataclasses.replace(self._params, **Params().of_groups(READING))
-        margins.score_sources(store, own_levels, unfiltered)
+        margins.score_store(store, own_levels, unfiltered)
         return store
 
     def _bin(self, data: Any) -> tuple[Store, dict[str, Table]]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import IO
 
 import numpy as np
 
-from ooboost.blocks import EXPOSURES, OFFSETS, Block
+from ooboost.blocks import EXPOSURES, OFFSETS, Block, Floats
 from ooboost.errors import DataError
 from ooboost.growing.shard import Shard
 from ooboost.model.ensemble import Ensemble, Origin
@@ -22,6 +22,8 @@ from ooboost.params import Params
 from ooboost.readers import Kind
 from ooboost.resources import Resources, writing_to
 from ooboost.store.bins import Bins
+from ooboost.store.columns import Columns
+from ooboost.store.decoding import DECODING_MEMORY, can_decode, decode
 from ooboost.store.encoding import Encoder, Rows, request_rows
 from ooboost.store.origins import can_read_again
 from ooboost.store.roles import fit_request
@@ -47,7 +49,7 @@ def features_off_the_cuts(forest: Forest, bins: Bins) -> list[int]:
 
 
 class StartingMargins:
-    """Of one set of rows. Where bins cannot follow the model, it scores the rows as they pass."""
+    """Of one set of rows. It scores them as they pass on their way into bins, or from a store."""
 
     def __init__(self, earlier: Ensemble, resources: Resources) -> None:
         self._earlier, self._resources = earlier, resources
@@ -57,25 +59,21 @@ class StartingMargins:
         self._n_rows = 0
         self.memory = self._scorer.memory_needed("margin", resources.n_threads)
 
-    def begin(self, bins: Bins) -> None:
-        """The bins must have the model's features and levels, in its order."""
-        if features_off_the_cuts(self._earlier.forest, bins):
-            self._file, self._n_rows = self._resources.scratch_file(), 0
-
     def add(self, rows: Rows) -> None:
-        if self._file is None:
-            return
-        columns = rows.columns.select(self._scorer.used)
+        self._score(rows.columns.select(self._scorer.used), rows.numbers)
+
+    def _score(self, columns: Columns, numbers: Mapping[str, Floats]) -> None:
+        self._file = self._file or self._resources.scratch_file()
         with writing_to(self._resources.work_dir):
             self._file.seek(self._n_rows * self._row_bytes)
             for _, margins in self._scorer.slices(
-                columns, rows.numbers, SUMS, self._resources.n_threads
+                columns, numbers, SUMS, self._resources.n_threads
             ):
                 self._file.write(margins.T.tobytes())
             self._file.flush()
         self._n_rows += columns.n_rows
 
-    def score_sources(self, store: Store, own_levels: list[int], params: Params) -> None:
+    def score_store(self, store: Store, own_levels: list[int], params: Params) -> None:
         """For rows that are binned already. The store has the model's schema.
 
         `own_levels` counts each feature's levels that the store had before it took the model's.
@@ -89,6 +87,9 @@ class StartingMargins:
             ).any()
         ]
         if not unfit:
+            if can_decode(store) and self._resources.spare_memory() > self.memory + DECODING_MEMORY:
+                for columns, numbers in decode(store, self._scorer.used):
+                    self._score(columns, numbers)
             return
         if params.booster == "dart":
             raise DataError(
@@ -102,7 +103,6 @@ class StartingMargins:
                 "of init_model, and the store's rows are not all in files that can be read again. "
                 "Continue on the data itself."
             )
-        self._file = self._resources.scratch_file()
         table = open_for(store, store.schema, params, {})
         encoder, objective = Encoder(features), self._earlier.objective
         request = request_rows(table, encoder.kinds, Kind(store.schema.target.kind))
@@ -119,6 +119,7 @@ class StartingMargins:
             raise DataError(f"The files of {store.path} no longer give its rows. Prepare it again.")
 
     def fill(self, shard: Shard) -> None:
+        """Where no row has been scored, the bins can follow the trees."""
         if self._file is None:
             set_origin(shard, self._earlier.origin)
             shard.add_trees(self._earlier.additive)

@@ -53,6 +53,7 @@ class CpuShard:
             layout: HistogramBuilder(layout, cells, n_builds, self._scratch, *rows)
             for layout in layouts
         }
+        self._swept_spans: NDArray[Any] | None = None
         self._probed = self._choose_probed_pages()
 
     def _choose_probed_pages(self) -> NDArray[np.int64]:
@@ -156,8 +157,17 @@ class CpuShard:
     def count_rows(self, nodes: Ids) -> NDArray[np.int64]:
         return self._spans.count_rows(nodes)
 
-    def _sweep(self, *parts: str) -> Iterator[tuple[Layout, Iterator[tuple[Any, Any]]]]:
+    def _sweep(self, *parts: str) -> Iterable[tuple[Layout, Iterable[tuple[Any, Any]]]]:
         """For each stretch of one layout, its runs of pages and their spans."""
+        if not (self._state.is_all_resident and self._spans.is_resident):
+            return self._page_through(parts)
+        # On a small table, working this out again would be a good part of each sweep.
+        if self._swept_spans is not self._spans.spans:
+            self._swept_spans = self._spans.spans
+            self._stretches = [(layout, list(runs)) for layout, runs in self._page_through(parts)]
+        return self._stretches
+
+    def _page_through(self, parts: tuple[str, ...]) -> Iterator[tuple[Layout, Iterator[Any]]]:
         state, table = self._state, self._spans
         for layout, windows in itertools.groupby(state.sweep(*parts), lambda each: each.layout):
             runs = (run for window in windows for run in table.runs(window.pages))

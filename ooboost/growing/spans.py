@@ -28,9 +28,9 @@ class SpanTable:
         self.is_resident = True
 
     def reserve(self, n_nodes: int) -> None:
-        (n_pages, capacity), old, old_spans = self.spans.shape, self._mapping, self.spans
-        if n_nodes <= capacity:
+        if n_nodes <= self.spans.shape[1]:
             return
+        (n_pages, capacity), old, old_spans = self.spans.shape, self._mapping, self.spans
         n_bytes = n_pages * max(n_nodes, capacity * 3 // 2) * SPAN.itemsize
         self.is_resident = n_bytes + old_spans.nbytes <= self._resident_bytes
         self._mapping = Mapping.scratch(n_bytes, n_bytes * self.is_resident, self._resources)

@@ -12,6 +12,7 @@ from ooboost._ext import scoring
 from ooboost.blocks import EXPOSURES, OFFSETS, Floats
 from ooboost.errors import ParameterError
 from ooboost.model.ensemble import Ensemble
+from ooboost.model.lanes import MOST_LEAVES, plan_lanes
 from ooboost.resources import MIB
 from ooboost.store.columns import Columns
 
@@ -37,15 +38,20 @@ class Scorer:
         nodes["feature"] = np.searchsorted(used, nodes["feature"]) * is_split
         self.used = used
         self.features = [ensemble.schema.features[index] for index in used]
-        self._kernel = scoring.Scorer(
-            nodes,
-            forest.level_sets,
-            forest.values,
-            *(forest.trees[name].copy() for name in ("start", "output", "weight")),
-        )
+        starts, outputs = (forest.trees[name].copy() for name in ("start", "output"))
+        values = forest.values if (forest.trees["weight"] == 1).all() else forest.contributions
+        self._kernel = scoring.Scorer(nodes, forest.level_sets, values, starts, outputs)
+        self._n_lanes = 0
+        is_small = forest.sizes.min() < 2 * MOST_LEAVES
+        if is_small and (plan := plan_lanes(nodes, starts, self._kernel.tree_depths, len(used))):
+            self._kernel.use_lanes(plan)
+            self._n_lanes = len(plan.lanes)
 
     def memory_needed(self, output: str, n_threads: int) -> int:
-        blocks = n_threads * len(self.features) * scoring.BLOCK_BYTES_A_FEATURE
+        block = (
+            len(self.features) * scoring.BLOCK_BYTES_A_FEATURE + self._n_lanes * scoring.BLOCK_ROWS
+        )
+        blocks = n_threads * block
         return blocks + 6 * max(_SLICE_BYTES, _LEAST_ROWS * self._row_bytes(output))
 
     def _row_bytes(self, output: str) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 
 from ooboost.blocks import Floats
 from ooboost.schema import Label
-from ooboost.store.bins import Bins
 from ooboost.store.encoding import Rows
 
 _NAMES_SHOWN = 5
@@ -65,9 +64,6 @@ class NoveltyCounter:
         self._lowest, self._highest = np.where(is_known, ranges, [-np.inf, np.inf]).T
         self.outside = np.zeros(len(ranges), np.int64)
         self.unseen: dict[str, int] = {}
-
-    def begin(self, bins: Bins) -> None:
-        """They are the store's own, so there is nothing to learn from them."""
 
     def add(self, rows: Rows) -> None:
         columns = rows.columns

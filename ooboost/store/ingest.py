@@ -18,7 +18,6 @@ from ooboost.readers import Batch, Kind, Levels, Request, Sparsity
 from ooboost.readers.runtime import release_memory
 from ooboost.resources import MIB, Resources, require_disk, writing_to
 from ooboost.schema import Target
-from ooboost.store.bins import Bins
 from ooboost.store.encoding import (
     Encoder,
     Rows,
@@ -58,8 +57,6 @@ class Tap(Protocol):
     """Sees every row as it is binned."""
 
     memory: int
-
-    def begin(self, bins: Bins) -> None: ...
 
     def add(self, rows: Rows) -> None: ...
 
@@ -231,8 +228,6 @@ def _write(
     destination: Destination,
     tap: Tap | None,
 ) -> list[Segment]:
-    if tap is not None:
-        tap.begin(writer.bins)
     with contextlib.ExitStack() as on_error:
         on_error.callback(lambda: close_all(writer.files.values()))
         for rows in stream:

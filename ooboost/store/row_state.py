@@ -76,8 +76,8 @@ class RowState:
         self.store, self.n_outputs = store, footprint.n_outputs
         self._row_bytes = footprint.row_bytes
         self._mappings: dict[str, Mapping] = {}
-        self._is_all_resident = resident_bytes >= footprint.total
-        if self._is_all_resident:
+        self.is_all_resident = resident_bytes >= footprint.total
+        if self.is_all_resident:
             window_bytes = _WINDOW_BYTES_A_THREAD * resources.n_threads
         else:
             state_bytes = sum(self._row_bytes.values()) * self.store.n_rows
@@ -113,7 +113,7 @@ class RowState:
 
     def sweep(self, *parts: str) -> Iterable[Window]:
         """The windows in turn, with `parts` prefetched for the next and released for the last."""
-        return self.windows if self._is_all_resident else self._page_through(parts)
+        return self.windows if self.is_all_resident else self._page_through(parts)
 
     def _page_through(self, parts: tuple[str, ...]) -> Iterator[Window]:
         # Little of the values is read in any one sweep.

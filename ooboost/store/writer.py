@@ -54,7 +54,7 @@ class PageWriter:
         n_threads: int,
     ) -> None:
         self._layout, self._create_file, self._n_threads = layout, create_file, n_threads
-        self.bins, self._segment_rows = bins, segment_rows
+        self._segment_rows = segment_rows
         self._binner = Binner(layout.placements, bins, is_sparse)
         self._listing = PageListing(layout) if len(layout.listed) else None
         self._page_sizes: list[tuple[int, int]] = []

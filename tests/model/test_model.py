@@ -8,8 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooboost
+from ooboost.model import scorer
 from ooboost.store import roles
-from tests.tables import OBJECTIVES, mixed_table
+from tests.tables import OBJECTIVES, mixed_table, splits_of
 
 
 @pytest.fixture(scope="module", params=OBJECTIVES)
@@ -152,3 +153,31 @@ def test_text_labels_come_back_as_they_went_in():
     assert model.predict(rows, "label").tolist() == rows["y"]
     rows["y"] = ["true", "false", "TRUE"] * 9
     assert ooboost.train(rows, "y", n_estimators=1).classes == ["false", "true"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_depth": 8, "max_bins": 2_000, "n_estimators": 40},
+        {"grow_policy": "leafwise", "max_leaves": 256, "drop": "shop", "min_child_weight": 0},
+        {
+            "booster": "forest",
+            "objective": "multiclass",
+            "max_depth": 7,
+            "drop": ["shop", "colour"],
+        },
+    ],
+)
+def test_lanes_and_walking_agree(monkeypatch, options):
+    kind = options.get("objective", "squared_error")
+    model = ooboost.train(mixed_table(9_000, kind), "y", **{"n_estimators": 15, **options})
+    rows = mixed_table(3_001, kind, seed=1).to_pydict()
+    splits = splits_of(model)
+    rows["x"] = np.resize(
+        [*splits["threshold"][splits["feature"] == 0], np.inf, -np.inf, np.nan], 3_001
+    )
+    found = [model.predict(rows, output) for output in ("margin", "leaf")]
+    assert model._scorer._n_lanes > 0
+    monkeypatch.setattr(scorer, "plan_lanes", lambda *_: None)
+    for output, own in zip(("margin", "leaf"), found, strict=True):
+        np.testing.assert_array_equal(ooboost.Model(model.ensemble).predict(rows, output), own)
