@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 import time
 from collections.abc import Sequence
@@ -83,22 +84,25 @@ def fit_lightgbm(frame: pd.DataFrame, labels: Any, objective: str) -> Any:
 
 
 def compare(path: Path, task: Task, n_folds: int) -> tuple[float, ...]:
-    """Mean loss and seconds to fit: ooboost's, and then LightGBM's."""
+    """Mean loss and median seconds to fit: ooboost's, and then LightGBM's."""
     frame, labels = read_table(path, task)
     loss = root_mean_squared_error if task.objective == "squared_error" else log_loss
-    rows = []
-    # The first fit in a process loads code.
-    for fit in (fit_ooboost, fit_lightgbm):
-        fit(frame.iloc[:: len(frame) // 3_000], labels[:: len(frame) // 3_000], task.objective)
-    for fitted, held in list(KFold(5, shuffle=True, random_state=0).split(frame))[:n_folds]:
-        row = []
-        for fit in (fit_ooboost, fit_lightgbm):
-            part, started = frame.iloc[fitted], time.perf_counter()
-            model = fit(part, labels[fitted], task.objective)
-            seconds = time.perf_counter() - started
-            row += [loss(labels[held], model.predict(frame.iloc[held])), seconds]
-        rows.append(row)
-    return tuple(map(statistics.mean, zip(*rows, strict=True)))
+    folds = list(KFold(5, shuffle=True, random_state=0).split(frame))[:n_folds]
+    models: dict[Any, list[Any]] = {fit_ooboost: [], fit_lightgbm: []}
+    seconds: dict[Any, list[float]] = {fit: [] for fit in models}
+    # The first fit is not timed: it loads code, and meets threads that still spin after scoring.
+    for fit in models:
+        fit(frame.iloc[folds[0][1][:20_000]], labels[folds[0][1][:20_000]], task.objective)
+    for (fitted, _), fit in itertools.product(folds, models):
+        part, started = frame.iloc[fitted], time.perf_counter()
+        models[fit].append(fit(part, labels[fitted], task.objective))
+        seconds[fit].append(time.perf_counter() - started)
+    found = []
+    for fit, own in models.items():
+        pairs = zip(own, folds, strict=True)
+        losses = [loss(labels[held], model.predict(frame.iloc[held])) for model, (_, held) in pairs]
+        found += [statistics.mean(losses), statistics.median(seconds[fit])]
+    return tuple(found)
 
 
 @click.command()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -33,11 +34,14 @@ def measure(*arguments: object) -> float:
 @click.option("--memory", default="512MB", show_default=True)
 @click.option("--trees", default=3, show_default=True)
 @click.option("--folder", default=".benchmark", type=click.Path(path_type=Path), show_default=True)
-def main(memory: str, trees: int, folder: Path) -> None:
+@click.option("--file", "names", multiple=True, type=click.Choice([each[0] for each in FILES]))
+def main(memory: str, trees: int, folder: Path, names: Sequence[str]) -> None:
     """Print a Markdown table. The files take 17 GB of disk, and making them 10 GB of memory."""
     model, scores = folder / "memory.oob", folder / "scores.parquet"
     click.echo("| File | Size, GB | Job | Peak RSS, MiB |\n|---|--:|---|--:|")
     for name, n_rows, options in FILES:
+        if names and name not in names:
+            continue
         path = folder / name
         if not path.exists():
             generate = Path(__file__).with_name("generate.py")

@@ -28,7 +28,7 @@ class Case(NamedTuple):
 
 CASES = {
     "absolute_error": Case("california_housing", {"objective": "absolute_error"}),
-    "absolute_error, again": Case("diamonds", {"objective": "absolute_error"}),
+    "absolute_error, diamonds": Case("diamonds", {"objective": "absolute_error"}),
     "huber": Case("wine_quality", {"objective": "huber", "huber_slope": 0.5}, BOTH[1:]),
     "quantile": Case("diamonds", {"objective": "quantile", "quantile_alpha": 0.9}),
     "poisson": Case("fremtpl2_freq", {"objective": "poisson"}),

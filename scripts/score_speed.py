@@ -38,7 +38,7 @@ def scorers(
 
 
 @click.command()
-@click.option("--rows", default=300_000, show_default=True)
+@click.option("--rows", default=150_000, show_default=True)
 @click.option("--repeats", default=3, show_default=True, help="The median is reported.")
 def main(rows: int, repeats: int) -> None:
     """Print a Markdown table. The models are trained on 50,000 of the rows."""
