@@ -23,7 +23,7 @@ from ooboost.model.profile import Profile
 from ooboost.model.tree import NODE, STATISTICS, TREE, Forest, pack_level_starts
 from ooboost.objectives import Loss, Objective, restate_objective
 from ooboost.params import TRAIN_GROUPS, Params, kept_params, settle
-from ooboost.resources import Resources
+from ooboost.resources import MIB, Resources
 from ooboost.schema import Schema
 from ooboost.store.bins import read_bins
 
@@ -125,7 +125,9 @@ def write_ensemble(ensemble: Ensemble, path: PathLike) -> None:
 
 def require_room_for(path: PathLike, resources: Resources) -> None:
     """Checking a model's indices, and laying it out for scoring, each take about its size again."""
-    if os.path.isfile(own := os.path.expanduser(path)):
+    own = os.path.expanduser(path)
+    # A small one is left to the job's own check, which can name all that the job needs.
+    if os.path.isfile(own) and os.path.getsize(own) > 4 * MIB:
         resources.require_memory(3 * os.path.getsize(own), f"load {path}")
 
 
