@@ -92,3 +92,8 @@ def test_a_csv_column_that_begins_blank_is_judged_by_its_first_values(tmp_path, 
     assert [each.kind for each in model.ensemble.schema.features] == [kind, "number"]
     assert model.evaluate(path, "auc")["auc"] == 1
     assert kind in str(ooboost.inspect(path))
+
+
+def test_names_may_come_from_a_generator():
+    model = ooboost.train(GOOD, "y", drop=(name for name in "w"), n_estimators=1)
+    assert model.feature_names == ["x"]

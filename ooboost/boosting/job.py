@@ -39,16 +39,18 @@ from ooboost.store.survey import Precedent
 
 
 def run_job(data: Any, options: Mapping[str, Any]) -> Ensemble:
-    given = {name: value for name, value in options.items() if value is not None}
-    settle(options, TRAIN_GROUPS, "train")
-    with showing_progress(bool(given.get("verbose"))), contextlib.ExitStack() as opened:
-        return _Job(given, opened).run(data)
+    asked = settle(options, TRAIN_GROUPS, "train")
+    # Settled, since a value such as a generator of names can be read only once.
+    given = {name: getattr(asked, name) for name, value in options.items() if value is not None}
+    with showing_progress(asked.verbose), contextlib.ExitStack() as opened:
+        return _Job(given, Resources(asked), opened).run(data)
 
 
 class _Job:
-    def __init__(self, given: dict[str, Any], opened: contextlib.ExitStack) -> None:
-        self._given, self._opened = given, opened
-        self._resources = Resources(settle(given, TRAIN_GROUPS, "train"))
+    def __init__(
+        self, given: dict[str, Any], resources: Resources, opened: contextlib.ExitStack
+    ) -> None:
+        self._given, self._resources, self._opened = given, resources, opened
         self._earlier = earlier = inheritance.open_earlier(given.get("init_model"), self._resources)
         inherited = inheritance.inherited_options(earlier) if earlier else {}
         self._params = params = settle(inherited | given, TRAIN_GROUPS, "train")
