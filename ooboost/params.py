@@ -294,6 +294,10 @@ class Params:
     def roles(self) -> dict[str, Any]:
         return {role: getattr(self, role) for role in ROLES}
 
+    def tree_width(self, n_outputs: int) -> int:
+        """The outputs that one tree serves."""
+        return n_outputs if self.booster in ("forest", "adaboost") else 1
+
     def of_groups(self, *groups: str) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields_of(groups)}
 

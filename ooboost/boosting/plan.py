@@ -11,12 +11,12 @@ from ooboost.growing.cpu import REPLAY_BYTES, CpuShard, Workspace
 from ooboost.growing.cuda.device import open_device
 from ooboost.growing.cuda.rows import staging_memory
 from ooboost.growing.cuda.shard import MOST_NODES, CudaShard
-from ooboost.growing.grower import EXACT_BYTES_AN_ENTRY, Room, count_planes, tree_width
+from ooboost.growing.grower import EXACT_BYTES_AN_ENTRY, Room, count_planes
 from ooboost.growing.shard import Shard
 from ooboost.growing.spans import PAGES_AT_ONCE
 from ooboost.metrics.catalog import metric_memory
 from ooboost.model.tree import Tree
-from ooboost.objectives import Objective
+from ooboost.objectives import Objective, named_loss
 from ooboost.params import Params
 from ooboost.readers import Sparsity
 from ooboost.resources import MIB, Resources
@@ -71,7 +71,8 @@ def _fixed_bytes(params: Params, n_threads: int, n_shards: int) -> int:
     scratch = n_shards * n_threads * SCRATCH_BYTES
     metrics = metric_memory(params.metrics, params.objective == "lambdarank", n_threads)
     exact = _LEAST_ENTRIES * EXACT_BYTES_AN_ENTRY * (params.tree_method == "exact")
-    refit = (3 + n_threads) * MIB * (params.objective in ("absolute_error", "huber", "quantile"))
+    loss = named_loss(params)
+    refit = (3 + n_threads) * MIB * (loss is not None and loss.has_no_curvature)
     return _WORKING_BYTES + 2 * REPLAY_BYTES + scratch + metrics + exact + refit
 
 
@@ -94,7 +95,7 @@ class Demands:
         self.spans = _SPAN_BYTES * n_pages * wanted_nodes
         self.least_spans = min(self.spans, _SPAN_BYTES * n_pages * _LEAST_NODES + 8 * FAULT_SPAN)
         route = max(BYTE_CODES, int(bins.counts.max()))
-        width, n_outputs = tree_width(params, training.n_outputs), training.n_outputs
+        width, n_outputs = params.tree_width(training.n_outputs), training.n_outputs
         self.node = _GROWING_NODE_BYTES + 4 * set_bytes + route // 2 + 96 * width
         self.node += _SPAN_BYTES * (min(n_pages, run_pages) + n_threads)
         if params.booster == "friedman" or params.objective == "huber":

@@ -42,14 +42,9 @@ class TreeTooLargeError(ResourceError):
     """A tree needs more nodes than there is room for."""
 
 
-def tree_width(params: Params, n_outputs: int) -> int:
-    """The outputs that one tree serves."""
-    return n_outputs if params.booster in ("forest", "adaboost") else 1
-
-
 def count_planes(params: Params, n_outputs: int) -> int:
     may_tally = params.tree_method == "exact" or params.min_child_samples > 1
-    return tree_width(params, n_outputs) + may_tally
+    return params.tree_width(n_outputs) + may_tally
 
 
 class Grower:
@@ -70,7 +65,7 @@ class Grower:
         n_threads: int,
     ) -> None:
         self._shard, self._params, self._most_nodes = shard, params, room.n_nodes
-        self.width = width = tree_width(params, n_outputs)
+        self.width = width = params.tree_width(n_outputs)
         best_first = params.grow_policy == "leafwise"
         max_splits = (params.leaf_limit or _UNLIMITED) - 1
         limits = (params.depth_limit or _UNLIMITED, max_splits, room.n_slots, room.n_builds)

@@ -150,7 +150,7 @@ def read_ensemble(path: Path) -> Ensemble:
         _check_columns(ensemble)
         _check_records(ensemble)
         _check_forest(ensemble.forest, len(schema.features), ensemble.objective.n_outputs)
-        _check_booster(ensemble, params.booster)
+        _check_booster(ensemble, params)
         return ensemble
 
 
@@ -180,8 +180,9 @@ def _check_records(ensemble: Ensemble) -> None:
         insist(np.add.reduceat(counts, bins.starts[:-1]).all(), "profile")
 
 
-def _check_booster(ensemble: Ensemble, booster: str) -> None:
+def _check_booster(ensemble: Ensemble, params: Params) -> None:
     """Continuing takes these for granted."""
+    booster = params.booster
     forest, dropouts, grid = ensemble.forest, ensemble.dropouts, ensemble.origin.grid
     insist(
         dropouts.dtype == DROPOUT and dropouts.shape == (forest.n_rounds * (booster == "dart"),),
@@ -190,7 +191,7 @@ def _check_booster(ensemble: Ensemble, booster: str) -> None:
     insist(0 < grid < math.inf if booster == "dart" else grid == 0, "grid")
     insist(booster == "dart" or (forest.trees["weight"] == 1).all(), "weights")
     insist(all(np.isfinite(dropouts[name]).all() for name in ("factor", "weight")), "dropouts")
-    width = ensemble.objective.n_outputs if booster in ("forest", "adaboost") else 1
+    width = params.tree_width(ensemble.objective.n_outputs)
     insist(forest.values.shape[1] == width, "values")
 
 
