@@ -16,7 +16,7 @@ demo: .venv/built
 	head -n 4 demo/scores.csv
 
 test: .venv/built .venv/test-group
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/built .venv/lint-group
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@
 from cpu cimport Pair, add_pair, dispatched, inlined, load_pair, outlined, prefetch, prefetch_far
 from gain cimport Sums
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memset
 from listing cimport TOTAL_CELL, Listing
 from pages cimport AHEAD, BYTE_CODES, LISTED, Placement
 from rules cimport nearest_integer, round_hessian
@@ -45,14 +46,14 @@ cdef struct Lookahead:
 
 
 cdef inline dispatched gather(
-    float* pairs, const uint16_t* rows, int64_t n_rows, FixedPoint fixed, int64_t* out
+    const float* pairs, int32_t* rounded, const uint16_t* rows, int64_t n_rows, FixedPoint fixed,
+    int64_t* out,
 ) noexcept nogil:
     """Puts the rows' gradients into cells' form. `rows` is NULL for the root, which comes first.
 
-    For narrow cells, the root leaves the rounded pairs in 32 bits each, over the first half of
-    the page's floats. Its descendants then have half as much to fetch.
+    For narrow cells, the root leaves the pairs in `rounded`, in 32 bits each. Its descendants
+    then have half as much to fetch.
     """
-    cdef int32_t* rounded = <int32_t*>pairs
     cdef int low_bits = 16 if fixed.shift == 32 else 0  # A count is always 1, and needs none.
     cdef int64_t row, index, gradient, hessian, low_mask = (1 << low_bits) - 1
     if fixed.shift == 0:
@@ -78,11 +79,14 @@ cdef inline dispatched gather(
             ) + (out[index] & low_mask) + (low_bits == 0)
 
 
-cdef inline Sums rounded_pair(const float* pairs, int64_t row, FixedPoint fixed) noexcept nogil:
+cdef inline Sums rounded_pair(
+    const float* pairs, const int32_t* rounded, int64_t row, FixedPoint fixed
+) noexcept nogil:
     """One row's, as the root's `gather` has left it."""
-    cdef int32_t rounded = (<const int32_t*>pairs)[row]
+    if fixed.shift == 32:
+        return Sums(rounded[row] >> 16, rounded[row] & 65535)
     if fixed.shift:
-        return Sums(rounded >> 16, rounded & 65535) if fixed.shift == 32 else Sums(rounded, 1)
+        return Sums(rounded[row], 1)
     return Sums(
         nearest_integer(pairs[2 * row] * fixed.gradient_scale),
         round_hessian(pairs[2 * row + 1] * fixed.hessian_scale),
@@ -284,6 +288,19 @@ cdef inline dispatched move_cells(int64_t* source, int64_t* target, int64_t size
     for index in range(size):
         target[index] += source[index]
         source[index] = 0
+
+
+cdef inline void clear_features(
+    const Placement* places, int64_t n_features, int64_t* histogram
+) noexcept nogil:
+    """Neighbours' bins are cleared in one go."""
+    cdef int64_t feature, start = 0, stop = 0
+    for feature in range(n_features):
+        if places[feature].first_bin != stop:
+            memset(histogram + 2 * start, 0, 16 * (stop - start))
+            start = places[feature].first_bin
+        stop = places[feature].first_bin + places[feature].n_bins
+    memset(histogram + 2 * start, 0, 16 * (stop - start))
 
 
 cdef inline dispatched unpack_features(

@@ -8,9 +8,10 @@ from intervals cimport Entry, Interval, Mass, joined, rank_of
 from libc.stdint cimport int32_t, int64_t, uint16_t
 from libc.stdlib cimport qsort
 from libc.string cimport memset
-from pages cimport MAX_PAGE_ROWS, Page, output_start
+from pages cimport MAX_PAGE_ROWS, Page
 from partition cimport Span
 from records cimport first_record
+from state cimport State, pairs_of, rounded_of, state_of
 from values cimport Values, values_in_bin
 
 
@@ -28,6 +29,7 @@ cdef class Collector:
         uint16_t[::1] node_of
         int32_t[:, ::1] interval_of
         FixedPoint fixed
+        State state
 
     def __init__(self, nodes, intervals, entries, fixed, n_threads):
         self.nodes, self.in_use = nodes, (intervals, entries)
@@ -44,31 +46,23 @@ cdef class Collector:
                 self.n_keys += 1
         self.key_starts[self.n_keys] = len(intervals)
 
-    def add_pages(
-        self, page_records, span_records, const uint16_t[::1] order, const float[::1] gradients,
-        int64_t output, int64_t n_outputs, bint is_sampled,
-    ):
+    def add_pages(self, page_records, span_records, rows, planes):
+        self.state = state_of(rows, planes)
         cdef const Page* pages = <Page*>first_record(page_records, sizeof(Page))
         cdef const Span* spans = <Span*>first_record(span_records, sizeof(Span))
         cdef int64_t index, key, n_pages = len(page_records), n_spans = span_records.shape[1]
         cdef int n_threads = self.interval_of.shape[0]
-        cdef const float* pairs
         with nogil:
             for index in range(n_pages):
-                self.find_nodes(
-                    pages + index, spans + index * n_spans, &order[pages[index].first_row],
-                    is_sampled,
-                )
-                pairs = &gradients[2 * output_start(pages + index, output, n_outputs)]
+                self.find_nodes(pages + index, spans + index * n_spans)
                 for key in prange(self.n_keys, schedule="static", num_threads=n_threads):
-                    self.add_bin(pages + index, pairs, key, &self.interval_of[threadid(), 0])
+                    self.add_bin(pages + index, key, &self.interval_of[threadid(), 0])
 
-    cdef void find_nodes(
-        self, const Page* page, const Span* spans, const uint16_t* order, bint is_sampled
-    ) noexcept nogil:
+    cdef void find_nodes(self, const Page* page, const Span* spans) noexcept nogil:
+        cdef const uint16_t* order = self.state.order + page.first_row
         cdef int64_t node, index
         cdef uint16_t* node_of = &self.node_of[0]
-        if self.nodes[0] == 0 and not is_sampled:
+        if self.nodes[0] == 0 and not self.state.is_sampled:
             # The root has all the rows, whatever the last tree left in the order.
             for index in range(page.n_rows):
                 node_of[index] = 1
@@ -78,9 +72,9 @@ cdef class Collector:
             for index in range(spans[self.nodes[node]].start, spans[self.nodes[node]].stop):
                 node_of[order[index]] = node + 1
 
-    cdef void add_bin(
-        self, const Page* page, const float* pairs, int64_t key, int32_t* interval_of
-    ) noexcept nogil:
+    cdef void add_bin(self, const Page* page, int64_t key, int32_t* interval_of) noexcept nogil:
+        cdef const float* pairs = pairs_of(&self.state, page, 0)
+        cdef const int32_t* rounded = rounded_of(&self.state, page, 0)
         cdef int64_t index, first = self.key_starts[key], stop = self.key_starts[key + 1]
         cdef Values listed = values_in_bin(page, self.intervals[first].key)
         cdef const uint16_t* node_of = &self.node_of[0]
@@ -99,7 +93,7 @@ cdef class Collector:
                 n_wanted += interval_of[node_of[listed.rows[entry]]] >= 0
             for index in range(n_wanted):
                 entry = wanted[index]
-                sums = rounded_pair(pairs, listed.rows[entry], self.fixed)
+                sums = rounded_pair(pairs, rounded, listed.rows[entry], self.fixed)
                 add_entry(
                     self.intervals + interval_of[node_of[listed.rows[entry]]], self.entries,
                     Entry(rank_of(listed.values[entry]), Mass(sums, 1)),

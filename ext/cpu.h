@@ -60,4 +60,15 @@ static inline OOB_INLINED int oob_deal_eight(
     return __builtin_popcount(goes_left);
 }
 
+/* Lists the rows, from `first` on, at which eight numbers are odd, and returns how many are. It
+   writes eight places. */
+static inline OOB_INLINED int oob_list_odd(const uint16_t *numbers, uint16_t first, uint16_t *rows) {
+    typedef uint16_t lanes __attribute__((vector_size(16)));
+    const uint64_t *words = (const uint64_t *)numbers, lows = 0x0001000100010001;
+    uint32_t is_odd = ((words[0] & lows) | (words[1] & lows) << 4) * 0x0001000200040008 >> 48;
+    lanes all = (lanes){0, 1, 2, 3, 4, 5, 6, 7} + first;
+    *(oob_eight *)rows = oob_shuffle((oob_eight)all, *(oob_eight *)oob_shuffles[is_odd & 255]);
+    return __builtin_popcount(is_odd & 255);
+}
+
 #endif

@@ -19,3 +19,4 @@ cdef extern from "cpu.h" nogil:
     void add_pair "oob_add_pair"(int64_t* address, Pair pair)
     int deal_eight "oob_deal_eight"(
         const uint16_t* rows, uint32_t goes_left, uint16_t* left, uint16_t* right)
+    int list_odd "oob_list_odd"(const uint16_t* numbers, uint16_t first, uint16_t* rows)

@@ -2,8 +2,9 @@
 import numpy as np
 
 from cython.parallel cimport prange, threadid
+from leaves cimport Outcome, outcome_of, settle_rows
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
-from pages cimport MAX_PAGE_ROWS, Page, output_start
+from pages cimport MAX_PAGE_ROWS, Page
 from partition cimport (
     PartitionScratch,
     Route,
@@ -26,29 +27,26 @@ cdef struct Scratch:
 cdef class LeafFinder:
     """For trees end to end, in which `left` counts from the start of the first.
 
-    `routes` has each tree's splits in turn, parents first. `values` is [node, part], and goes to
-    the row state's margins. Or it has each leaf's number, which goes over the gradients, as
-    refits.pyx reads them.
+    `routes` has each tree's splits in turn, parents first. For `values`, see leaves.pxd.
     """
 
     cdef:
         const Route* routes
-        int64_t n_routes, n_outputs
+        int64_t n_routes, n_nodes
         tuple in_use  # the arrays behind the pointers
         uint8_t[::1] is_split
-        const double[:, ::1] values
-        double[::1] margins
-        int32_t[::1] marks
+        Outcome outcome
         uint8_t[:, ::1] scratch
         Span* own_spans
 
-    def __init__(self, routes, values, margins, marks, n_outputs, scratch):
+    def __init__(self, routes, values, rows, marks, scratch):
         if scratch.shape[1] < sizeof(Scratch):
             raise ValueError("the scratch space is too small")
-        self.values, self.margins, self.n_outputs = values, margins, n_outputs
-        self.marks, self.scratch, self.is_split = marks, scratch, bytearray(len(values))
+        self.outcome, self.n_nodes = outcome_of(values, rows, marks), len(values)
+        self.scratch, self.is_split = scratch, bytearray(len(values))
         spans = np.empty((len(scratch), len(values)), np.int64)
-        self.own_spans, self.in_use = <Span*>first_record(spans, sizeof(Span)), (routes, spans)
+        self.own_spans = <Span*>first_record(spans, sizeof(Span))
+        self.in_use = (routes, values, rows, spans)
         self.routes, self.n_routes = <Route*>first_record(routes, sizeof(Route)), len(routes)
         cdef int64_t index
         for index in range(self.n_routes):
@@ -74,33 +72,26 @@ cdef class LeafFinder:
         cdef Span* spans = <Span*>first_record(span_records, sizeof(Span))
         cdef int64_t index, n_pages = len(page_records), n_spans = span_records.shape[1]
         cdef int n_threads = self.scratch.shape[0]
-        cdef bint adds = self.marks is None
         for index in prange(n_pages, nogil=True, schedule="static", num_threads=n_threads):
             self.find_last_leaves(
                 pages + index, spans + index * n_spans, &order[pages[index].first_row], n_applied,
                 settled, is_sampled, threadid(),
             )
-            if adds:
-                self.add_values(pages + index, output, threadid())
-            else:
-                self.write_marks(
-                    pages + index, output, &order[pages[index].first_row],
-                    spans[index * n_spans].stop, threadid(),
-                )
+            self.settle(pages + index, output, threadid())
 
     cdef void add_trees_to(
         self, const Page* page, const int64_t[::1] roots, const int32_t[::1] outputs, int64_t thread
     ) noexcept nogil:
         cdef Scratch* scratch = self.scratch_of(thread)
-        cdef Span* spans = self.own_spans + thread * self.values.shape[0]
+        cdef Span* spans = self.own_spans + thread * self.n_nodes
         cdef int64_t tree, stop, first = 0
         for tree in range(roots.shape[0]):
-            stop = self.values.shape[0] if tree + 1 == roots.shape[0] else roots[tree + 1]
+            stop = self.n_nodes if tree + 1 == roots.shape[0] else roots[tree + 1]
             stop = first + (stop - roots[tree]) // 2
             reset_order(page, scratch.order, spans + roots[tree])
             self.mark_if_leaf(roots[tree], scratch.order, spans, scratch)
             self.follow(first, stop, page, scratch.order, spans, scratch)
-            self.add_values(page, outputs[tree], thread)
+            self.settle(page, outputs[tree], thread)
             first = stop
 
     cdef void find_last_leaves(
@@ -108,7 +99,7 @@ cdef class LeafFinder:
         const int32_t[::1] settled, bint is_sampled, int64_t thread,
     ) noexcept nogil:
         cdef Scratch* scratch = self.scratch_of(thread)
-        cdef Span* others = self.own_spans + thread * self.values.shape[0]
+        cdef Span* others = self.own_spans + thread * self.n_nodes
         cdef int64_t index
         if n_applied == 0 and not is_sampled:
             reset_order(page, order, spans)
@@ -143,30 +134,10 @@ cdef class LeafFinder:
         for row in range(start, start if self.is_split[node] else spans[node].stop):
             scratch.leaf_of[order[row]] = node
 
-    cdef void add_values(self, const Page* page, int64_t output, int64_t thread) noexcept nogil:
+    cdef void settle(self, const Page* page, int64_t output, int64_t thread) noexcept nogil:
         """Going through leaf_of lets the margins, which are not in cache, stream in order."""
         cdef const int32_t* leaf_of = self.scratch_of(thread).leaf_of
-        cdef int64_t part, row, width = self.values.shape[1]
-        cdef const double* values
-        cdef double* margins
-        for part in range(width):
-            values = &self.values[0, part]
-            margins = &self.margins[output_start(page, output + part, self.n_outputs)]
-            for row in range(page.n_rows):
-                margins[row] += values[leaf_of[row] * width]
-
-    cdef void write_marks(
-        self, const Page* page, int64_t output, const uint16_t* order, int64_t n_drawn,
-        int64_t thread,
-    ) noexcept nogil:
-        cdef const int32_t* leaf_of = self.scratch_of(thread).leaf_of
-        cdef int32_t* marks = &self.marks[2 * output_start(page, output, self.n_outputs)]
-        cdef const double* numbers = &self.values[0, 0]
-        cdef int64_t row
-        for row in range(page.n_rows):
-            marks[2 * row] = <int32_t>numbers[leaf_of[row]]
-        for row in range(n_drawn, page.n_rows):
-            marks[2 * order[row]] = ~marks[2 * order[row]]
+        settle_rows(&self.outcome, page, output, leaf_of, 0, page.n_rows)
 
     cdef inline Scratch* scratch_of(self, int64_t thread) noexcept nogil:
         return <Scratch*>&self.scratch[thread, 0]

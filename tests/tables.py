@@ -8,7 +8,9 @@ import pytest
 
 import ooboost
 import ooboost.params
+from ooboost.boosting import plan
 from ooboost.boosting.booster import Booster
+from ooboost.growing import streamed
 from ooboost.objectives import choose_objective
 from ooboost.params import TRAIN_GROUPS, settle
 from ooboost.resources import Resources
@@ -93,6 +95,12 @@ def job_for(objective, n_rows, seed=0, booster="gbtree"):
 def saved_bytes(model, folder):
     model.save(folder / "compared.oob")
     return (folder / "compared.oob").read_bytes()
+
+
+def stream_from(monkeypatch, n_nodes):
+    """Has even small tables streamed, from a tree's first sweep of so many nodes on."""
+    monkeypatch.setattr(plan, "suits_streaming", lambda *_: True)
+    monkeypatch.setattr(streamed, "LEAST_STREAMED_NODES", n_nodes)
 
 
 def make_booster(store, **options):

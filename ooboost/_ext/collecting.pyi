@@ -8,13 +8,4 @@ class Collector:
     def __init__(
         self, nodes: _Array, intervals: _Array, entries: _Array, fixed: Any, n_threads: int
     ) -> None: ...
-    def add_pages(
-        self,
-        pages: _Array,
-        spans: _Array,
-        order: _Array,
-        gradients: _Array,
-        output: int,
-        n_outputs: int,
-        is_sampled: bool,
-    ) -> None: ...
+    def add_pages(self, pages: _Array, spans: _Array, rows: Any, planes: Any) -> None: ...

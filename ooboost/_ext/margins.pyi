@@ -9,9 +9,8 @@ class LeafFinder:
         self,
         routes: _Array,
         values: _Array,
-        margins: _Array | None,
-        marks: _Array | None,
-        n_outputs: int,
+        rows: Any,
+        marks: bool,
         scratch: _Array,
     ) -> None: ...
     def add_trees(self, pages: _Array, roots: _Array, outputs: _Array) -> None: ...

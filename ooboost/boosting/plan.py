@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ooboost._ext import streaming
 from ooboost._ext.histograms import SCRATCH_BYTES
 from ooboost.boosting.refitting import SUM_BYTES
 from ooboost.growing.cpu import REPLAY_BYTES, CpuShard, Workspace
@@ -14,6 +15,7 @@ from ooboost.growing.cuda.shard import MOST_NODES, CudaShard
 from ooboost.growing.grower import EXACT_BYTES_AN_ENTRY, Room, count_planes
 from ooboost.growing.shard import Shard
 from ooboost.growing.spans import PAGES_AT_ONCE
+from ooboost.growing.streamed import StreamedShard
 from ooboost.metrics.catalog import metric_memory
 from ooboost.model.tree import Tree
 from ooboost.objectives import Objective, named_loss
@@ -21,6 +23,7 @@ from ooboost.params import Params
 from ooboost.readers import Sparsity
 from ooboost.resources import MIB, Resources
 from ooboost.store.bins import Bins
+from ooboost.store.drawn_rows import DrawnRows, drawn_bytes
 from ooboost.store.layout import BYTE_CODES, MAX_PAGE_BYTES, MAX_PAGE_ROWS
 from ooboost.store.mapping import FAULT_SPAN
 from ooboost.store.packing import typical_row_bytes
@@ -41,6 +44,10 @@ _MOST_SLOTS = 4096
 # NumPy's temporaries on one page of labels or margins.
 _WORKING_BYTES = 4 * MIB
 _WINDOW_PAGES_A_THREAD = 8
+# Streaming pays for rows this long, where they are too many for the CPU's caches.
+_LEAST_STREAMED_ROW, _LEAST_STREAMED_BYTES = 14, 24 * MIB
+# Up to this share, a sample repays being copied.
+_MOST_COPIED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,9 @@ class Plan:
     resident_bytes: list[int]
     model_bytes: int
     span_bytes: int
+    is_streamed: bool
+    # What stays in memory of a copy of each sample, or None if none is made.
+    drawn_bytes: int | None
 
 
 def tree_memory(tree: Tree) -> int:
@@ -76,6 +86,11 @@ def _fixed_bytes(params: Params, n_threads: int, n_shards: int) -> int:
     return _WORKING_BYTES + 2 * REPLAY_BYTES + scratch + metrics + exact + refit
 
 
+def suits_streaming(training: Footprint, n_threads: int) -> bool:
+    is_long = training.n_rows * training.code_bytes >= _LEAST_STREAMED_BYTES
+    return is_long and training.n_pages >= n_threads and training.code_bytes >= _LEAST_STREAMED_ROW
+
+
 class Demands:
     """What each part of training takes, in bytes. The first footprint is the training rows'."""
 
@@ -90,13 +105,22 @@ class Demands:
         self.least_nodes = min(wanted_nodes, _LEAST_NODES)
         self.more_nodes = wanted_nodes - self.least_nodes
         set_bytes = 2 * bins.max_level_bytes
+        width, n_outputs = params.tree_width(training.n_outputs), training.n_outputs
+        self.is_streamed = (
+            suits_streaming(training, n_threads)
+            and (params.device, width, training.has_listing) == ("cpu", 1, False)
+            and bins.implied is None
+            and training.n_tiles <= streaming.MOST_STREAMED_TILES
+            and wanted_nodes <= streaming.MOST_STREAMED_NODES
+        )
+        self.is_copied = self.is_streamed and params.subsample <= _MOST_COPIED_SHARE
         # A node's spans are held for every page, or for those of a run if they are in a file.
         n_pages, run_pages = training.n_pages, PAGES_AT_ONCE * n_threads
         self.spans = _SPAN_BYTES * n_pages * wanted_nodes
         self.least_spans = min(self.spans, _SPAN_BYTES * n_pages * _LEAST_NODES + 8 * FAULT_SPAN)
         route = max(BYTE_CODES, int(bins.counts.max()))
-        width, n_outputs = params.tree_width(training.n_outputs), training.n_outputs
         self.node = _GROWING_NODE_BYTES + 4 * set_bytes + route // 2 + 96 * width
+        self.node += self.is_streamed * route
         self.node += _SPAN_BYTES * (min(n_pages, run_pages) + n_threads)
         if params.booster == "friedman" or params.objective == "huber":
             self.node += SUM_BYTES * (n_threads + 1) * n_outputs // 2
@@ -109,6 +133,7 @@ class Demands:
         slot, build = (
             16 * n_planes * each for each in (len(bins.values), training.n_cells * n_threads)
         )
+        build += self.is_streamed * n_threads * streaming.staging_bytes(training.n_tiles)
         # A sweep builds at most half of the histograms that are held at once.
         self.pair = 2 * slot + build
         self.more_pairs = max(0, min(n_leaves, by_depth // 4, _MOST_SLOTS // 2) - 1)
@@ -116,12 +141,14 @@ class Demands:
         if params.device == "cuda" and params.device_memory:
             self.more_pairs = min(self.more_pairs, params.device_memory // 4 * n_threads // build)
 
-        self.all_rows = sum(each.total for each in footprints)
-        self.page = max(each.page for each in footprints)
-        self.overhang = max(each.overhang for each in footprints)
+        self.drawn = self.is_copied * drawn_bytes(training, params.subsample)
+        self.all_rows = sum(each.total for each in footprints) + self.drawn
+        # A window of the copy is mapped beside the one that it is taken from.
+        self.page = max(each.page for each in footprints) * (1 + self.is_copied)
+        self.overhang = max(each.overhang for each in footprints) * (1 + self.is_copied)
         self.least_rows = min(self.all_rows, self.page + self.overhang)
         fixed = _fixed_bytes(params, n_threads, len(footprints)) + self.least_nodes * self.node
-        fixed += self.least_spans
+        fixed += self.least_spans + self.is_streamed * n_threads * streaming.THREAD_BYTES
         self.least = fixed + 2 * (slot + build) + _LEAST_MODEL_BYTES + self.least_rows
 
     @property
@@ -159,6 +186,8 @@ def make_plan(
         full_window = _WINDOW_PAGES_A_THREAD * resources.n_threads * wants.page
         window = max(wants.page, min(spare // 3, full_window))
         spare -= window
+    drawn = min(spare, wants.drawn)
+    spare -= drawn
     resident = []
     for footprint in footprints:
         resident.append(min(spare, footprint.total))
@@ -167,30 +196,39 @@ def make_plan(
     n_nodes = min(n_nodes, MOST_NODES) if params.device == "cuda" else n_nodes
     room = Room(2 + 2 * more_pairs, 2 + more_pairs, n_nodes, n_entries)
     model_bytes = _LEAST_MODEL_BYTES + for_forest + for_model + spare
-    return Plan(room, window, resident, model_bytes, wants.least_spans + more_spans)
+    return Plan(
+        *(room, window // (1 + wants.is_copied), resident, model_bytes),
+        *(wants.least_spans + more_spans, wants.is_streamed, drawn if wants.is_copied else None),
+    )
 
 
 def open_shards(
     stores: Sequence[Store], objective: Objective, params: Params, resources: Resources
 ) -> tuple[Plan, list[Shard]]:
     """A shard for each store, within one plan. Only the first can grow trees."""
+    n_outputs, width = objective.n_outputs, params.tree_width(objective.n_outputs)
     footprints = [
-        Footprint(each.segments, each.is_weighted, objective.n_outputs, grows_trees=index == 0)
+        Footprint(each.segments, each.is_weighted, n_outputs, 0 if index else width)
         for index, each in enumerate(stores)
     ]
     device = open_device() if params.device == "cuda" else None
     resources.reserved += staging_memory(footprints[0].page) if device else 0
     plan = make_plan(stores[0].bins, footprints, params, resources)
     shards: list[Shard] = []
-    growing = Workspace(
-        plan.room.n_builds, count_planes(params, objective.n_outputs), plan.span_bytes
-    )
+    growing = Workspace(plan.room.n_builds, count_planes(params, n_outputs), plan.span_bytes)
     for store, footprint, resident in zip(stores, footprints, plan.resident_bytes, strict=True):
         state = RowState(store, footprint, resident, plan.window_bytes, resources)
         state.load_labels(objective)
-        if device is None or shards:
-            shards.append(CpuShard(state, Workspace() if shards else growing, resources))
-        else:
+        if shards:
+            shards.append(CpuShard(state, Workspace(), resources))
+        elif device is not None:
             budget = params.device_memory or device.free_memory() * 4 // 5
             shards.append(CudaShard(state, growing, resources, device, budget))
+        elif plan.is_streamed:
+            drawn = None
+            if plan.drawn_bytes is not None:
+                drawn = DrawnRows(state, params.subsample, plan.drawn_bytes, resources)
+            shards.append(StreamedShard(state, drawn, growing, resources))
+        else:
+            shards.append(CpuShard(state, growing, resources))
     return plan, shards

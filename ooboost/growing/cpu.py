@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,8 +10,9 @@ from numpy.typing import NDArray
 
 from ooboost._ext import gradients, routes
 from ooboost._ext.collecting import Collector
-from ooboost._ext.histograms import SCRATCH_BYTES, HistogramBuilder
+from ooboost._ext.histograms import SCRATCH_BYTES, OrderedSweep
 from ooboost._ext.margins import LeafFinder
+from ooboost._ext.summing import Cells
 from ooboost.blocks import MARKS, Block, Floats, Result
 from ooboost.growing.fixed_point import FixedPoint, Spreads, merge_spreads
 from ooboost.growing.shard import Ending, Histograms, Ids, Planes, Recipe, Sample, Splits
@@ -20,7 +20,8 @@ from ooboost.growing.spans import SpanTable
 from ooboost.model.tree import Forest
 from ooboost.resources import Resources
 from ooboost.store.layout import BYTE_CODES, Layout
-from ooboost.store.row_state import MARGINS, ORDER, RowState
+from ooboost.store.paging import MARGINS, ORDER, ROUNDED, PagedRows
+from ooboost.store.row_state import RowState
 from ooboost.store.store import CODES, LABELS, VALUES, WEIGHTS
 
 _PROBED_PAGES = 4
@@ -37,7 +38,7 @@ class Workspace(NamedTuple):
 
 
 class CpuShard:
-    """Implements `Shard`."""
+    """Implements `Shard`. It keeps each page's rows in the order of their nodes."""
 
     def __init__(self, state: RowState, workspace: Workspace, resources: Resources) -> None:
         self._state, self._n_threads = state, resources.n_threads
@@ -48,25 +49,27 @@ class CpuShard:
         layouts = dict.fromkeys(window.layout for window in state.windows if n_builds)
         most_cells = workspace.n_planes * max((layout.n_cells for layout in layouts), default=0)
         cells = np.zeros((self._n_threads, 2 * n_builds * most_cells), np.int64)
-        rows = (state.order, state.gradients, state.n_outputs)
-        self._builders = {
-            layout: HistogramBuilder(layout, cells, n_builds, self._scratch, *rows)
-            for layout in layouts
+        self._cells = {layout: Cells(layout, cells, n_builds) for layout in layouts}
+        self._sweeps = {
+            layout: OrderedSweep(own, self._scratch) for layout, own in self._cells.items()
         }
+        # The rows that the tree grows on.
+        self._grown: PagedRows = state
         self._swept_spans: NDArray[Any] | None = None
-        self._probed = self._choose_probed_pages()
+        self._probed: NDArray[np.int64] | None = None
 
-    def _choose_probed_pages(self) -> NDArray[np.int64]:
+    def _probed_pages(self) -> NDArray[np.int64]:
         """Pages far apart, as the rows may be sorted, but only those that cost no reading."""
-        state, first = self._state, self._state.windows[0]
-        stop = first.pages.stop
-        for window in state.windows[1:]:
-            if window.layout is not first.layout or not state.is_resident(
-                window, CODES, ORDER, VALUES
-            ):
-                break
-            stop = window.pages.stop
-        return np.unique(np.linspace(0, stop - 1, _PROBED_PAGES).astype(np.int64))
+        rows, first = self._grown, self._grown.windows[0]
+        if self._probed is None or rows is not self._state:
+            stop = first.pages.stop
+            for window in rows.windows[1:]:
+                is_at_hand = rows.is_resident(window, CODES, ORDER, VALUES)
+                if window.layout is not first.layout or not is_at_hand:
+                    break
+                stop = window.pages.stop
+            self._probed = np.unique(np.linspace(0, stop - 1, _PROBED_PAGES).astype(np.int64))
+        return self._probed
 
     def visit(self, work: Callable[[Iterable[Block]], Result], *extras: str) -> list[Result]:
         return [work(self._state.blocks(*extras))]
@@ -84,27 +87,32 @@ class CpuShard:
 
     def start_tree(self, planes: Planes, fixed: FixedPoint) -> None:
         self._planes, self._fixed = planes, fixed
-        for builder in self._builders.values():
-            builder.start_tree(planes, fixed)
+        self._gradients_part = ROUNDED if fixed.shift else MARKS
+        for layout, cells in self._cells.items():
+            cells.start_tree(planes, fixed)
+            self._sweeps[layout].start_tree(self._grown, planes, fixed)
 
     def estimate_sides(self, splits: Splits) -> Floats:
-        state = self._state
+        rows, probed = self._grown, self._probed_pages()
         # The sweep that follows begins with the first window, and releases what this maps.
-        found, _tables = self._routes(splits, state.windows[0].layout)
-        return routes.probe_sides(state.pages, self._probed, found, state.order, self._spans.spans)
+        found, _tables = self._routes(splits, rows.windows[0].layout)
+        return routes.probe_sides(rows.pages, probed, found, rows.order, self._spans.spans)
 
     def sum_nodes(self, splits: Splits, nodes: Ids, histograms: Histograms, slots: Ids) -> None:
         self._spans.reserve(len(splits.nodes))
-        for index, (layout, runs) in enumerate(self._sweep(CODES, ORDER, MARKS, VALUES)):
-            builder = self._builders[layout]
+        parts: tuple[str, ...] = (CODES, ORDER, VALUES, self._gradients_part)
+        if nodes[0] == 0:
+            parts = (CODES, MARKS, self._gradients_part, *[ORDER] * self._planes.is_sampled)
+        for index, (layout, runs) in enumerate(self._sweep(self._grown, parts)):
+            cells, sweep = self._cells[layout], self._sweeps[layout]
             found, _tables = self._routes(splits, layout)
-            builder.begin(found, nodes, histograms, slots, index == 0)
+            cells.begin(nodes, histograms, slots, index == 0)
             for pages, spans in runs:
-                builder.add_pages(pages, spans)
-            builder.finish()
+                sweep.add_pages(found, pages, spans)
+            cells.finish()
 
     def sum_squares(self) -> int:
-        return sum(builder.take_squares() for builder in self._builders.values())
+        return sum(sweep.take_squares() for sweep in self._sweeps.values())
 
     def count_values(self) -> NDArray[np.int64]:
         counts = np.zeros(self._state.store.bins.n_keys, np.int64)
@@ -113,34 +121,27 @@ class CpuShard:
         return counts
 
     def collect(self, nodes: Ids, intervals: NDArray[Any], entries: NDArray[Any]) -> None:
-        state, planes = self._state, self._planes
         collector = Collector(nodes, intervals, entries, self._fixed, self._n_threads)
-        rows = (state.order, state.gradients, planes.output, state.n_outputs, planes.is_sampled)
-        for _, runs in self._sweep(ORDER, MARKS, VALUES):
+        for _, runs in self._sweep(self._state, (ORDER, self._gradients_part, VALUES)):
             for pages, spans in runs:
-                collector.add_pages(pages, spans, *rows)
+                collector.add_pages(pages, spans, self._state, self._planes)
 
     def finish_tree(self, ending: Ending, values: Floats, marks: bool) -> None:
         state, planes = self._state, self._planes
         self._spans.reserve(len(ending.splits.nodes))
-        targets: tuple[Any, Any] = (
-            (None, state.gradients.view(np.int32)) if marks else (state.margins, None)
-        )
         progress = (ending.n_applied, ending.settled, planes.is_sampled, planes.output)
-        for layout, runs in self._sweep(CODES, ORDER, VALUES, MARKS if marks else MARGINS):
+        for layout, runs in self._sweep(state, (CODES, ORDER, VALUES, MARKS if marks else MARGINS)):
             found, _tables = self._routes(ending.splits, layout)
-            finder = LeafFinder(found, values, *targets, state.n_outputs, self._scratch)
+            finder = LeafFinder(found, values, state, marks, self._scratch)
             for pages, spans in runs:
                 finder.finish_tree(pages, spans, state.order, *progress)
 
     def add_trees(self, forest: Forest) -> None:
         state = self._state
         for splits, roots, outputs, values in self._tree_groups(forest):
-            for layout, runs in self._sweep(CODES, VALUES, MARGINS):
+            for layout, runs in self._sweep(state, (CODES, VALUES, MARGINS)):
                 found, _tables = self._routes(splits, layout)
-                finder = LeafFinder(
-                    found, values, state.margins, None, state.n_outputs, self._scratch
-                )
+                finder = LeafFinder(found, values, state, False, self._scratch)
                 for pages, _ in runs:
                     finder.add_trees(pages, roots, outputs)
 
@@ -157,21 +158,25 @@ class CpuShard:
     def count_rows(self, nodes: Ids) -> NDArray[np.int64]:
         return self._spans.count_rows(nodes)
 
-    def _sweep(self, *parts: str) -> Iterable[tuple[Layout, Iterable[tuple[Any, Any]]]]:
+    def _sweep(
+        self, rows: PagedRows, parts: tuple[str, ...]
+    ) -> Iterable[tuple[Layout, Iterable[tuple[Any, Any]]]]:
         """For each stretch of one layout, its runs of pages and their spans."""
-        if not (self._state.is_all_resident and self._spans.is_resident):
-            return self._page_through(parts)
+        if not (rows is self._state and rows.is_all_resident and self._spans.is_resident):
+            return self._page_through(rows, parts)
         # On a small table, working this out again would be a good part of each sweep.
         if self._swept_spans is not self._spans.spans:
             self._swept_spans = self._spans.spans
-            self._stretches = [(layout, list(runs)) for layout, runs in self._page_through(parts)]
+            stretches = self._page_through(rows, parts)
+            self._stretches = [(layout, list(runs)) for layout, runs in stretches]
         return self._stretches
 
-    def _page_through(self, parts: tuple[str, ...]) -> Iterator[tuple[Layout, Iterator[Any]]]:
-        state, table = self._state, self._spans
-        for layout, windows in itertools.groupby(state.sweep(*parts), lambda each: each.layout):
-            runs = (run for window in windows for run in table.runs(window.pages))
-            yield layout, ((state.pages[run], table.spans[run]) for run in runs)
+    def _page_through(
+        self, rows: PagedRows, parts: tuple[str, ...]
+    ) -> Iterator[tuple[Layout, Iterator[Any]]]:
+        for layout, windows in rows.stretches(*parts):
+            runs = (run for window in windows for run in self._spans.runs(window.pages))
+            yield layout, ((rows.pages[run], self._spans.spans[run]) for run in runs)
 
     def _routes(self, splits: Splits, layout: Layout) -> tuple[NDArray[Any], bytearray]:
         return routes.make_routes(*splits, layout.placements, self._state.store.bins)

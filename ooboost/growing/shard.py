@@ -106,7 +106,8 @@ class Shard(Protocol):
     def sum_nodes(self, splits: Splits, nodes: Ids, histograms: Histograms, slots: Ids) -> None:
         """Applies the splits, and writes the histograms of `nodes` to their slots.
 
-        A tree asks for its root first, alone, and only once.
+        A tree asks for its root first, alone, and only once. Other nodes are children of splits
+        that are applied in the same call.
         """
 
     def sum_squares(self) -> int:
@@ -126,6 +127,26 @@ class Shard(Protocol):
 
     def count_rows(self, nodes: Ids) -> NDArray[np.int64]:
         """For the root, and for nodes whose parents have been split."""
+
+
+class RowCounts:
+    """Each node's rows, for a shard that counts only those of some nodes."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros(0, np.int64)
+
+    def __getitem__(self, nodes: Any) -> NDArray[np.int64]:
+        return self._counts[nodes]
+
+    def record(self, splits: Splits, nodes: Ids, n_rows: NDArray[np.int64]) -> None:
+        """`nodes` has a child of each chosen split. The other gets what is left."""
+        if len(self._counts) < len(splits.nodes):
+            self._counts = np.resize(self._counts, 2 * len(splits.nodes))
+        counts, lefts = self._counts, splits.nodes["left"][splits.chosen]
+        counts[lefts] = counts[lefts + 1] = -1
+        counts[nodes] = n_rows
+        is_known = counts[lefts] >= 0
+        counts[lefts + is_known] = counts[splits.chosen] - counts[lefts + 1 - is_known]
 
 
 def sum_bins(shard: Shard, histograms: Histograms, are_signed: bool = False) -> NDArray[np.int64]:

@@ -156,7 +156,9 @@ def _needs(
         n_outputs = choose_objective(target, params).n_outputs if target else 1
     except DataError:
         n_outputs = 1
-    footprint = Footprint(segments, bool(roles.get("weight")), n_outputs, grows_trees=True)
+    footprint = Footprint(
+        segments, bool(roles.get("weight")), n_outputs, params.tree_width(n_outputs)
+    )
     demands = Demands(bins, [footprint], params, resources.n_threads)
     codes_bytes = sum(segment.codes_bytes + sum(segment.value_sizes) for segment in segments)
     return Needs(

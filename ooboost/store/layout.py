@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,9 +88,9 @@ class Layout:
 
     @functools.cached_property
     def by_digit(self) -> NDArray[np.void]:
-        """The placements in the order that unpacks a code, from its highest digit down."""
+        """The placements code by code, each from its highest digit down, as it is unpacked."""
         places = self.placements
-        return places[np.lexsort((-places["radix"], -places["divisor"]))]
+        return places[np.lexsort((-places["radix"], -places["divisor"], places["first_cell"]))]
 
     def page_rows(self, n_rows: int | None, n_threads: int = 1) -> int:
         """Where the row count is known, the threads get equally many pages of equal size."""
@@ -106,6 +107,6 @@ class Layout:
         return self.row_bytes * page_capacity(n_rows)
 
 
-def page_capacity(n_rows: int) -> int:
+def page_capacity(n_rows: Any) -> Any:
     """Tiles start on a cache line, and have room after them to load a whole word at any row."""
     return -(-(n_rows + MOST_TILE_BYTES) // 64) * 64

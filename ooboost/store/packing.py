@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from typing import NamedTuple
 
@@ -104,5 +105,9 @@ def _pack_tiles(radixes: dict[int, int]) -> list[list[list[int]]]:
             short.append(bundle)
         bundle.append(feature)
         by_room[BYTE_CODES // math.prod(radixes[each] for each in bundle)].append(bundle)
+    # Neighbours share a tile, so that a thread can search the bins that it has just summed.
+    short.sort(key=min)
     n_tiles = -(-len(short) // MOST_TILE_BYTES)
-    return [short[index::n_tiles] for index in range(n_tiles)] + [[[each]] for each in long]
+    stops = [len(short) * (index + 1) // n_tiles for index in range(n_tiles)]
+    tiles = [short[start:stop] for start, stop in itertools.pairwise([0, *stops])]
+    return tiles + [[[each]] for each in long]

@@ -1,10 +1,9 @@
-"""A store's pages and the state of its rows, mapped in and swept a window at a time."""
+"""A store's pages and the state of its rows, mapped into memory."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,45 +13,30 @@ from ooboost.blocks import MARKS, Block
 from ooboost.errors import DataError
 from ooboost.objectives import Objective
 from ooboost.resources import MIB, Resources, require_disk
-from ooboost.store.layout import PAGE, Layout, page_capacity
+from ooboost.store.layout import PAGE, page_capacity
 from ooboost.store.mapping import FAULT_SPAN, Mapping
+from ooboost.store.paging import MARGINS, Extent, PagedRows, Window, tree_state_bytes
 from ooboost.store.store import CODES, LABELS, VALUES, WEIGHTS, Segment, Store
 from ooboost.store.values import PageValues, split_values
 
-# A row's gradients lie in its marks, until its leaves take their place.
-ORDER, MARGINS = "order", "margins"
-
 # Ctrl-C is heard between windows, so even resident data is swept in parts.
 _WINDOW_BYTES_A_THREAD = 128 * MIB
-
-
-@dataclass(frozen=True)
-class Window:
-    """Consecutive pages with one layout."""
-
-    pages: slice
-    rows: slice
-    layout: Layout
-    # The runs of bytes that its pages take, in the codes and in the values.
-    extents: dict[str, list[tuple[Mapping, int, int]]]
 
 
 class Footprint:
     """The bytes that a store and its row state take when mapped."""
 
     def __init__(
-        self, segments: Sequence[Segment], is_weighted: bool, n_outputs: int, grows_trees: bool
+        self, segments: Sequence[Segment], is_weighted: bool, n_outputs: int, tree_width: int
     ) -> None:
+        """`tree_width` is 0 where no tree is grown on the rows."""
         self.n_outputs, self.n_rows = n_outputs, sum(each.n_rows for each in segments)
         self.n_cells = max(each.layout.n_cells for each in segments)
-        # What is written most comes first, and has the first claim on memory.
-        row_bytes = {
-            ORDER: 2 * grows_trees,
-            MARKS: 8 * n_outputs * grows_trees,
-            MARGINS: 8 * n_outputs,
-            LABELS: 8,
-            WEIGHTS: 8 * is_weighted,
-        }
+        self.code_bytes = max(each.layout.row_bytes for each in segments)
+        self.n_tiles = max(len(each.layout.tiles) for each in segments)
+        self.has_listing = any(len(each.layout.listed) for each in segments)
+        row_bytes = tree_state_bytes(n_outputs, tree_width) if tree_width else {}
+        row_bytes |= {MARGINS: 8 * n_outputs, LABELS: 8, WEIGHTS: 8 * is_weighted}
         self.row_bytes = {part: size for part, size in row_bytes.items() if size}
         state = sum(self.row_bytes.values())
         pages = [page.n_bytes + state * page.n_rows for each in segments for page in each.pages()]
@@ -62,9 +46,7 @@ class Footprint:
         self.overhang = 2 * FAULT_SPAN * (len(self.row_bytes) + bool(values))
 
 
-class RowState:
-    """Row state lies page by page. Within a page, each output's rows follow one another."""
-
+class RowState(PagedRows):
     def __init__(
         self,
         store: Store,
@@ -73,19 +55,16 @@ class RowState:
         window_bytes: int,
         resources: Resources,
     ) -> None:
-        self.store, self.n_outputs = store, footprint.n_outputs
-        self._row_bytes = footprint.row_bytes
-        self._mappings: dict[str, Mapping] = {}
+        self.store, self.footprint = store, footprint
         self.is_all_resident = resident_bytes >= footprint.total
         if self.is_all_resident:
             window_bytes = _WINDOW_BYTES_A_THREAD * resources.n_threads
         else:
-            state_bytes = sum(self._row_bytes.values()) * self.store.n_rows
+            state_bytes = sum(footprint.row_bytes.values()) * store.n_rows
             require_disk(resources.work_dir, state_bytes - resident_bytes)
-        for part, size in self._row_bytes.items():
-            n_bytes = size * self.store.n_rows
-            self._mappings[part] = Mapping.scratch(n_bytes, resident_bytes, resources)
-            resident_bytes = max(0, resident_bytes - n_bytes)
+        state = (store.n_rows, footprint.n_outputs, footprint.row_bytes)
+        super().__init__(*state, resident_bytes, resources)
+        resident_bytes = self._bytes_for_codes
         self._files = {}
         for name in sorted(self.store.files, key=lambda name: name.endswith(VALUES)):
             if name.endswith((CODES, VALUES)):
@@ -102,42 +81,10 @@ class RowState:
             for page in each.pages()
         ]
 
-        self.order = self._view(ORDER, np.uint16)
-        self.gradients = self._view(MARKS, np.float32)
-        self.margins = self._view(MARGINS, np.float64)
         self.labels = self._view(LABELS, np.float64)
         self.weights = self._view(WEIGHTS, np.float64)
 
-    def _view(self, part: str, dtype: type) -> Any:
-        return self._mappings[part].bytes.view(dtype) if part in self._mappings else None
-
-    def sweep(self, *parts: str) -> Iterable[Window]:
-        """The windows in turn, with `parts` prefetched for the next and released for the last."""
-        return self.windows if self.is_all_resident else self._page_through(parts)
-
-    def _page_through(self, parts: tuple[str, ...]) -> Iterator[Window]:
-        # Little of the values is read in any one sweep.
-        wanted = tuple(part for part in parts if part != VALUES)
-        for window, following in itertools.zip_longest(self.windows, self.windows[1:]):
-            for mapping, start, stop in self._extents(following, wanted) if following else ():
-                mapping.prefetch(start, stop)
-            yield window
-            for mapping, start, stop in self._extents(window, parts):
-                mapping.release(start, stop)
-
-    def is_resident(self, window: Window, *parts: str) -> bool:
-        return all(mapping.is_resident(stop) for mapping, _, stop in self._extents(window, parts))
-
-    def _extents(
-        self, window: Window, parts: tuple[str, ...]
-    ) -> Iterator[tuple[Mapping, int, int]]:
-        for part in parts:
-            if part in window.extents:
-                yield from window.extents[part]
-            elif size := self._row_bytes.get(part):
-                yield self._mappings[part], size * window.rows.start, size * window.rows.stop
-
-    def extents(self, pages: slice, part: str) -> list[tuple[Mapping, int, int]]:
+    def extents(self, pages: slice, part: str) -> list[Extent]:
         """The bytes of any pages. Each has its own run of codes."""
         if part == CODES:
             return self._codes[pages]
@@ -208,7 +155,7 @@ def _lay_out(
         ]
         for start in range(0, len(spots), window_pages):
             first = len(pages)
-            extents: dict[str, list[tuple[Mapping, int, int]]] = {CODES: [], VALUES: []}
+            extents: dict[str, list[Extent]] = {CODES: [], VALUES: []}
             for segment, page, values in spots[start : start + window_pages]:
                 codes = (page.offset, page.offset + page.n_bytes)
                 addresses = [
@@ -222,9 +169,7 @@ def _lay_out(
     return np.array(pages, PAGE), windows
 
 
-def _extend(
-    extents: list[tuple[Mapping, int, int]], mapping: Mapping, start: int, stop: int
-) -> int:
+def _extend(extents: list[Extent], mapping: Mapping, start: int, stop: int) -> int:
     """Adds a run of bytes, and returns its address."""
     follows = extents and extents[-1][::2] == (mapping, start)
     extents.append((mapping, extents.pop()[1] if follows else start, stop))

@@ -21,6 +21,7 @@ from tests.tables import (
     margins_of,
     mixed_table,
     saved_bytes,
+    stream_from,
 )
 
 N_ROWS = 200_000
@@ -66,18 +67,25 @@ def test_threads(job, n_threads):
 
 
 @pytest.mark.parametrize(
-    ("n_slots", "n_builds", "resident_bytes"), [(2, 2, 0), (9, 3, 5_000_000), (40, 2, 10**9)]
+    ("n_slots", "n_builds", "resident_bytes", "streamed"),
+    [(2, 2, 0, 0), (9, 3, 5_000_000, 0), (40, 2, 10**9, 0), (9, 4, 0, 2), (99, 40, 10**9, 4)],
 )
-def test_memory_plans(job, monkeypatch, n_slots, n_builds, resident_bytes):
+def test_memory_plans(job, monkeypatch, n_slots, n_builds, resident_bytes, streamed):
+    if streamed:
+        stream_from(monkeypatch, streamed)
     make_plan = plan.make_plan
     tight = {
         "room": Room(n_slots, n_builds, 1_000, 500 * n_slots),
         "span_bytes": resident_bytes,
         "resident_bytes": [resident_bytes] * 2,
     }
-    monkeypatch.setattr(
-        plan, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), window_bytes=1, **tight)
-    )
+
+    def make_tight_plan(*arguments):
+        usual = make_plan(*arguments)
+        drawn_bytes = usual.drawn_bytes and resident_bytes
+        return dataclasses.replace(usual, window_bytes=1, drawn_bytes=drawn_bytes, **tight)
+
+    monkeypatch.setattr(plan, "make_plan", make_tight_plan)
     assert job[2]()
 
 

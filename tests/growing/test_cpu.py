@@ -6,6 +6,7 @@ import pytest
 import ooboost
 from ooboost._ext import measures
 from ooboost._ext.gradients import compute_gradients
+from ooboost.growing import streamed
 from ooboost.growing.cpu import CpuShard, Workspace
 from ooboost.growing.fixed_point import FixedPoint, choose_fixed_point, merge_spreads
 from ooboost.growing.shard import Planes, Recipe, Sample, Splits
@@ -21,23 +22,27 @@ def ids(*values):
     return np.array(values, np.int32)
 
 
-@pytest.mark.parametrize("n_threads", [1, 3])
+@pytest.mark.parametrize(("n_threads", "is_streamed"), [(1, False), (3, False), (2, True)])
 @pytest.mark.parametrize("shift", [0, 32])
 @pytest.mark.parametrize(
     ("n_rows", "n_whole_bytes"), [(7, 1), *((300, n) for n in range(1, 9)), (270_001, 9)]
 )
-def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_threads):
+def test_histograms_equal_bincounts(
+    tmp_path, monkeypatch, n_rows, n_whole_bytes, shift, n_threads, is_streamed
+):
     random = np.random.default_rng(n_rows)
     sizes = [200] * n_whole_bytes + ([2, 3, 7, 5, 900] if n_rows > 300 else [])
     matrix = np.column_stack([random.permutation(n_rows) % size for size in sizes]).astype(float)
     matrix[random.random(n_rows) < 0.1, 0] = np.nan
     labels, weights = random.uniform(-1, 1, n_rows), random.uniform(0.1, 1, n_rows)
     store = ooboost.prepare(matrix, tmp_path / "store", labels, weight=weights, max_bins=1000)
-    footprint = Footprint(store.segments, True, 1, grows_trees=True)
+    footprint = Footprint(store.segments, True, 1, tree_width=1)
     resources = Resources(Params(n_threads=n_threads))
     state = RowState(store, footprint, footprint.total, 0, resources)
     state.load_labels(choose_objective(store.schema.target, Params()))
-    shard = CpuShard(state, Workspace(3, 2, span_bytes=1_000 * (n_threads == 1)), resources)
+    room = (Workspace(3, 2, span_bytes=1_000 * (n_threads == 1)), resources)
+    monkeypatch.setattr(streamed, "LEAST_STREAMED_NODES", 2)
+    shard = streamed.StreamedShard(state, None, *room) if is_streamed else CpuShard(state, *room)
     shard.compute_gradients(Recipe(Loss.squared_error), Sample())
     shard.start_tree(Planes(has_tally=True), FixedPoint(32767.0, 65535.0, shift, 0.0, False))
     pairs = np.column_stack([-labels * weights, weights]).astype(np.float32)
@@ -53,7 +58,7 @@ def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_th
     members = [np.ones(n_rows, bool), goes_left, ~goes_left]
     members += [~goes_left & then_left, ~goes_left & ~then_left]
     histograms = np.full((5, 2, len(store.bins.values), 2), 99)
-    for split, built in ((ids(), ids(0)), (ids(0), ids(2)), (ids(2), ids(1, 3, 4))):
+    for split, built in ((ids(), ids(0)), (ids(0), ids(2)), (ids(2), ids(3, 4))):
         shard.sum_nodes(Splits(nodes, np.zeros(1, np.uint8), split), built, histograms, built)
 
     assert shard.count_rows(ids(*range(5))).tolist() == [each.sum() for each in members]
@@ -61,7 +66,8 @@ def test_histograms_equal_bincounts(tmp_path, n_rows, n_whole_bytes, shift, n_th
         cuts = store.bins.cuts_of(feature)
         bins = np.where(np.isnan(column), len(cuts) + 1, np.searchsorted(cuts, column, "right"))
         own = slice(*store.bins.starts[feature : feature + 2])
-        for node, rows in enumerate(members):
+        for node in (0, 2, 3, 4):
+            rows = members[node]
             expected = [np.bincount(bins[rows], each[rows], len(cuts) + 2) for each in rounded.T]
             np.testing.assert_array_equal(np.hstack(histograms[node, :, own]).T, expected)
 

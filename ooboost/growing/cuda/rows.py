@@ -16,7 +16,8 @@ from ooboost.errors import ResourceError
 from ooboost.growing.cuda.device import Device
 from ooboost.resources import MIB, format_size
 from ooboost.store.layout import MAX_PAGE_ROWS, Layout
-from ooboost.store.row_state import MARGINS, ORDER, RowState
+from ooboost.store.paging import MARGINS, ORDER
+from ooboost.store.row_state import RowState
 from ooboost.store.store import CODES, LABELS, WEIGHTS
 
 # These mirror kernels.cu. There, the rows' order holds their nodes instead.

@@ -14,12 +14,13 @@ from ooboost.growing.cpu import REPLAY_BYTES, CpuShard, Workspace
 from ooboost.growing.cuda.device import Device
 from ooboost.growing.cuda.rows import BLOCKS_A_PAGE, CURSORS, LIST, PAGES, Chunk, DeviceRows
 from ooboost.growing.fixed_point import FixedPoint, Spreads
-from ooboost.growing.shard import Ending, Histograms, Ids, Planes, Recipe, Sample, Splits
+from ooboost.growing.shard import Ending, Histograms, Ids, Planes, Recipe, RowCounts, Sample, Splits
 from ooboost.model.tree import Forest
 from ooboost.objectives import Loss
 from ooboost.resources import Resources
 from ooboost.store.layout import Layout
-from ooboost.store.row_state import MARGINS, ORDER, RowState
+from ooboost.store.paging import MARGINS, ORDER
+from ooboost.store.row_state import RowState
 from ooboost.store.store import CODES, LABELS, WEIGHTS
 
 # A row's node takes 16 bits, and one value marks a row that was not drawn.
@@ -44,11 +45,11 @@ class CudaShard(CpuShard):
         self._device = device
         most_cells = max(window.layout.n_cells for window in state.windows)
         cell_bytes = 16 * workspace.n_builds * workspace.n_planes * most_cells
-        self._cells, self._host_cells = device.zeros(cell_bytes), device.pinned(cell_bytes)
+        self._device_cells, self._host_cells = device.zeros(cell_bytes), device.pinned(cell_bytes)
         spare = budget - cell_bytes - 2 * REPLAY_BYTES
         self._rows = DeviceRows(device, state, spare, resources.n_threads)
         self._tiles = {layout: device.upload(layout.tiles) for layout in self._rows.layouts}
-        self._counts = np.zeros(MOST_NODES, np.int64)
+        self._counts = RowCounts()
 
     def visit(self, work: Callable[[Iterable[Block]], Result], *extras: str) -> list[Result]:
         self._rows.fetch([MARGINS, *[MARKS] * (MARKS in extras)])
@@ -97,20 +98,16 @@ class CudaShard(CpuShard):
         reads = (CODES, MARKS) if is_root else (CODES, MARKS, ORDER)
         for index, layout in enumerate(self._rows.layouts):
             size = 16 * len(nodes) * n_planes * layout.n_cells
-            self._cells[:size].fill(0)
+            self._device_cells[:size].fill(0)
             routing = self._upload_routes(splits, layout)
             for chunk, own in self._rows.sweep(layout, reads, [ORDER]):
                 if is_root:
                     self._plant(chunk, own)
                 self._add_chunk(chunk, own, routing, build_of, len(nodes), totals)
-            self._cells[:size].get(out=self._host_cells[:size])
+            self._device_cells[:size].get(out=self._host_cells[:size])
             cells = self._host_cells[:size].view(np.int64).reshape(len(nodes), n_planes, -1)
             unpack_cells(layout, cells, histograms, slots, index == 0, self._n_threads)
-        lefts = splits.nodes["left"][splits.chosen]
-        self._counts[lefts] = self._counts[lefts + 1] = 0
-        self._counts[nodes] = totals.get().view(np.int64)
-        rest = self._counts[splits.chosen] - self._counts[lefts] - self._counts[lefts + 1]
-        self._counts[lefts + np.isin(lefts, nodes)] += rest
+        self._counts.record(splits, nodes, totals.get().view(np.int64))
 
     def _plant(self, chunk: Chunk, own: dict[str, Any]) -> None:
         planes = self._planes
@@ -139,7 +136,7 @@ class CudaShard(CpuShard):
             *("add_rows", grid, own[PAGES], own[CODES], self._tiles[layout], len(layout.tiles)),
             *(_STRETCH, own[LIST], own[CURSORS], n_builds, own[MARKS], self._state.n_outputs),
             *(planes.output, planes.width, fixed.gradient_scale, fixed.hessian_scale),
-            *(layout.n_cells, self._cells),
+            *(layout.n_cells, self._device_cells),
         )
 
     def sum_squares(self) -> int:
@@ -154,7 +151,7 @@ class CudaShard(CpuShard):
         lefts = splits.nodes["left"][splits.chosen].tolist()
         for node, left in zip(splits.chosen.tolist()[::-1], lefts[::-1], strict=True):
             counts[node] = counts[left] + counts[left + 1]
-        self._counts[: len(counts)] = counts
+        self._counts.record(splits, np.arange(len(counts), dtype=np.int32), np.array(counts))
 
     def add_trees(self, forest: Forest) -> None:
         if self._state.store.bins.implied is None:
@@ -181,7 +178,7 @@ class CudaShard(CpuShard):
                     _grid(chunk),
                     *(own[PAGES], own[CODES], *routing, *trees),
                     *(values.shape[1], self._state.n_outputs, own[MARGINS], marks, own[MARKS]),
-                    *(counts, own[ORDER], totals if counts else self._cells),
+                    *(counts, own[ORDER], totals if counts else self._device_cells),
                 )
 
     def count_rows(self, nodes: Ids) -> NDArray[np.int64]:

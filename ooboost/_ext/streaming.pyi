@@ -1,0 +1,26 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ooboost._ext.summing import Cells
+
+_Array = NDArray[Any]
+
+MOST_STREAMED_NODES: int
+MOST_STREAMED_TILES: int
+THREAD_BYTES: int
+
+def staging_bytes(n_tiles: int) -> int: ...
+
+class StreamedSweep:
+    def __init__(self, cells: Cells, memory: _Array) -> None: ...
+    def begin(
+        self, rows: Any, planes: Any, routes: _Array, n_nodes: int, ordered: _Array | None
+    ) -> None: ...
+    def add_pages(self, pages: _Array, spans: _Array, are_few: bool) -> None: ...
+    def take_counts(self) -> _Array: ...
+    def finish(self) -> None: ...
+    def count_pages(self, pages: _Array, spans: _Array) -> None: ...
+    def settle_pages(
+        self, pages: _Array, spans: _Array | None, tree: _Array, values: _Array, marks: bool
+    ) -> None: ...
