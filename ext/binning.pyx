@@ -1,12 +1,13 @@
 """Turns raw values into the codes and listed entries of a page."""
 import numpy as np
 
-from bins cimport BLOCK, find_bin, find_bins
+from bins cimport BLOCK, Guide, find_bin, find_bins, make_guides
 from columns cimport Entries, describe, describe_entries, entry_value, load_block
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 from pages cimport LISTED, Placement
+from records cimport first_record
 
 
 cdef struct Rows:
@@ -23,13 +24,17 @@ cdef class Binner:
     cdef const double[::1] bin_values
     cdef const uint8_t[::1] is_categorical
     cdef const int32_t[::1] sparse_in_tiles
-    cdef object described
+    cdef object described, guides
+    cdef Guide** guide_of
 
     def __init__(self, placements, bins, is_sparse):
         self.placements, self.bin_values = placements, bins.values
         self.is_categorical = bins.is_categorical
         is_in_tile = placements["tile"]["code_bytes"] != <int>LISTED
         self.sparse_in_tiles = np.flatnonzero(is_sparse & is_in_tile).astype(np.int32)
+        is_searched = is_in_tile & ~is_sparse & (bins.is_categorical == 0)
+        self.guides = make_guides(&self.bin_values[0], bins.starts, (bins.counts - 1) * is_searched)
+        self.guide_of = <Guide**>first_record(self.guides[1], sizeof(Guide*))
 
     cdef Rows describe_rows(self, columns):
         self.described = describe(columns.dense, columns.n_rows)
@@ -131,7 +136,7 @@ cdef class Binner:
             load_block(rows.dense + 2 * column, start, size, values)
             find_bins(
                 values, size, &self.bin_values[place.first_bin], place.missing,
-                self.is_categorical[feature], bins,
+                self.is_categorical[feature], self.guide_of[feature], bins,
             )
             add_codes(bins, size, place, code_at(page, capacity, at, place))
         if self.sparse_in_tiles.shape[0]:

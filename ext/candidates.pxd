@@ -1,8 +1,9 @@
 # Candidate splits, and the search of a numeric feature. Its last bin holds the missing values.
-from cpu cimport dispatched
+from cpu cimport add_up_pairs, dispatched, inlined
 from gain cimport Penalty, Sums, bound_scores, leaf_value, minus, plus, score, score_at
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t
+from rules cimport bits_of
 
 
 cdef enum:
@@ -150,6 +151,31 @@ cdef inline void offer_both_ways(
         offer(search, plus(left, missing), penalty, min_hessian, kind, position, True)
 
 
+cdef inline inlined bound_splits(
+    const Search* search, const Sums* lefts, int64_t size, Sums added, bint is_first,
+    int64_t* bounds,
+) noexcept nogil:
+    """Raises `bounds` to what those children could score, as bits, which sort like the number."""
+    cdef Penalty penalty = search.limits.penalty
+    cdef double gradient = search.total.gradient, hessian = search.total.hessian
+    cdef int64_t least = search.limits.min_hessian, most = search.total.hessian - least
+    cdef double[CHUNK] gradients, hessians
+    cdef int64_t index, bound, left
+    for index in range(size):
+        gradients[index] = lefts[index].gradient + added.gradient
+        hessians[index] = lefts[index].hessian + added.hessian
+    for index in range(size):
+        left = lefts[index].hessian + added.hessian
+        bound = bits_of(bound_scores(gradients[index], hessians[index], gradient, hessian, penalty))
+        bound &= INT64_MAX & -<int64_t>((left >= least) & (left <= most))
+        bounds[index] = bound if is_first else max(bound, bounds[index])
+
+
+cdef inline int64_t bar_bits(double bar) noexcept nogil:
+    """A bound of 0 is that of a split that is not allowed."""
+    return max(1, bits_of(bar))
+
+
 cdef inline dispatched search_thresholds(
     Search* search, const Sums* bins, int32_t n_bins
 ) noexcept nogil:
@@ -158,34 +184,35 @@ cdef inline dispatched search_thresholds(
     cdef int64_t min_hessian = search.limits.min_hessian
     cdef Sums missing = bins[n_bins - 1], left = Sums(0, 0)
     cdef Sums[CHUNK] lefts
-    cdef double[CHUNK] gradients, hessians, bounds, other_bounds
-    cdef double bar, gradient = search.total.gradient, hessian = search.total.hessian
-    cdef int64_t index, size, first = 0, n_in_planes = 0 if search.limits.n_planes > 1 else n_bins
+    cdef int64_t[CHUNK] bounds
+    cdef int64_t bar, highest, index, size, first = -CHUNK
+    cdef int64_t n_in_planes = 0 if search.limits.n_planes > 1 else n_bins
+    cdef Search trial
     start_planes(search, bins, n_bins - 1)
     offer(search, missing, penalty, min_hessian, THRESHOLD, 0, True)
-    while first < n_bins - 2:
-        size = min(CHUNK, n_bins - 2 - first)
-        for index in range(size):
-            lefts[index] = left = plus(left, bins[first + index])
-            gradients[index], hessians[index] = left.gradient, left.hessian
-        for index in range(size):
-            bounds[index] = bound_scores(
-                gradients[index], hessians[index], gradient, hessian, penalty
-            )
+    while first + CHUNK < n_bins - 2:
+        first += CHUNK
+        size, highest = min(CHUNK, n_bins - 2 - first), 0
+        add_up_pairs(<const int64_t*>(bins + first), size, <int64_t*>&left, <int64_t*>lefts)
+        bound_splits(search, lefts, size, Sums(0, 0), True, bounds)
         if missing.hessian != 0:
-            # The right child's sums, when missing values go left.
-            for index in range(size):
-                gradients[index] = search.total.gradient - missing.gradient - lefts[index].gradient
-                hessians[index] = search.total.hessian - missing.hessian - lefts[index].hessian
-            for index in range(size):
-                other_bounds[index] = bound_scores(
-                    gradients[index], hessians[index], gradient, hessian, penalty
-                )
-        bar = pruning_bar(search)
+            bound_splits(search, lefts, size, missing, False, bounds)
         for index in range(size):
-            if bounds[index] < bar and (missing.hessian == 0 or other_bounds[index] < bar):
-                continue
-            if bins[first + index].hessian != 0:
+            highest = max(highest, bounds[index])
+        bar = bar_bits(pruning_bar(search))
+        if highest < bar:
+            continue
+        if search.limits.n_planes == 1:
+            # Trying the likeliest split first spares offering all those that lead up to it.
+            trial, index = search[0], 0
+            while bounds[index] != highest:
+                index += 1
+            offer_both_ways(
+                &trial, lefts[index], missing, penalty, min_hessian, THRESHOLD, first + index + 1
+            )
+            bar = bar_bits(pruning_bar(&trial))
+        for index in range(size):
+            if bounds[index] >= bar and bins[first + index].hessian != 0:
                 while n_in_planes <= first + index:
                     add_planes(search, bins + n_in_planes, search.lefts)
                     n_in_planes += 1
@@ -193,5 +220,4 @@ cdef inline dispatched search_thresholds(
                     search, lefts[index], missing, penalty, min_hessian, THRESHOLD,
                     first + index + 1,
                 )
-                bar = pruning_bar(search)
-        first += size
+                bar = max(bar, bar_bits(pruning_bar(search)))

@@ -255,7 +255,8 @@ cdef inline inlined fill_usual(int64_t* cells, const Placement* place, int words
 
 
 cdef inline inlined unpack_as(
-    int64_t* cells, const Placement* place, int shift, int words, int64_t* histogram
+    int64_t* cells, const Placement* place, int shift, int words, bint is_last, bint overwrite,
+    int64_t* histogram,
 ) noexcept nogil:
     """Takes the highest digit out of a code's cells, and leaves those of the lower digits."""
     cdef int64_t digit, code, word, divisor = place.divisor, n_plain = 0
@@ -265,22 +266,30 @@ cdef inline inlined unpack_as(
         fill_usual(cells, place, words)
     cells += place.first_cell * words
     histogram += 2 * place.first_bin
-    if place.radix == place.n_codes:
+    if is_last and place.radix == place.n_codes:
         n_plain = min(place.radix, place.missing)
-        for code in range(n_plain):
-            add_cell(cells + code * words, shift if words == 1 else 0, histogram + 2 * code)
+    for code in range(n_plain):
+        if overwrite:
+            histogram[2 * code] = histogram[2 * code + 1] = 0
+        add_cell(cells + code * words, shift if words == 1 else 0, histogram + 2 * code)
+        for word in range(words):
+            cells[code * words + word] = 0
+    if overwrite:
+        memset(histogram + 2 * n_plain, 0, 16 * (place.n_bins - n_plain))
     for digit in range(n_plain, place.radix):
         run = cells + digit * divisor * words
         joint[0] = joint[1] = 0
         for code in range(divisor):
             for word in range(words):
                 joint[word] += run[code * words + word]
-        if digit:
+        if digit and not is_last:
             for code in range(divisor * words):
                 cells[code] += run[code]
         add_cell(
             joint, shift, histogram + 2 * (place.n_bins - 1 if digit == place.missing else digit)
         )
+    if is_last and n_plain < place.n_codes:
+        memset(cells + n_plain * words, 0, 8 * words * (place.n_codes - n_plain))
 
 
 cdef inline dispatched move_cells(int64_t* source, int64_t* target, int64_t size) noexcept nogil:
@@ -290,26 +299,24 @@ cdef inline dispatched move_cells(int64_t* source, int64_t* target, int64_t size
         source[index] = 0
 
 
-cdef inline void clear_features(
-    const Placement* places, int64_t n_features, int64_t* histogram
-) noexcept nogil:
-    """Neighbours' bins are cleared in one go."""
-    cdef int64_t feature, start = 0, stop = 0
-    for feature in range(n_features):
-        if places[feature].first_bin != stop:
-            memset(histogram + 2 * start, 0, 16 * (stop - start))
-            start = places[feature].first_bin
-        stop = places[feature].first_bin + places[feature].n_bins
-    memset(histogram + 2 * start, 0, 16 * (stop - start))
-
-
 cdef inline dispatched unpack_features(
-    int64_t* cells, const Placement* places, int64_t n_features, int shift, int64_t* histogram
+    int64_t* cells, const Placement* places, int64_t n_features, int shift, bint overwrite,
+    int64_t* histogram,
 ) noexcept nogil:
-    """Adds each feature's share of the cells to its bins. Higher digits must come first."""
-    cdef int64_t feature
+    """Moves each feature's share of the cells to its bins. Higher digits must come first."""
+    cdef const Placement* place = places
+    cdef bint is_last
+    cdef int64_t feature, words = 1 if shift else 2
     for feature in range(n_features):
-        if shift:
-            unpack_as(cells, places + feature, shift, 1, histogram)
+        place = places + feature
+        is_last = feature + 1 == n_features or place[1].first_cell != place.first_cell
+        if shift and overwrite:
+            unpack_as(cells, place, shift, 1, is_last, True, histogram)
+        elif shift:
+            unpack_as(cells, place, shift, 1, is_last, False, histogram)
+        elif overwrite:
+            unpack_as(cells, place, 0, 2, is_last, True, histogram)
         else:
-            unpack_as(cells, places + feature, 0, 2, histogram)
+            unpack_as(cells, place, 0, 2, is_last, False, histogram)
+    if place.tile.code_bytes == LISTED:
+        memset(cells + (place.tile.first_cell + TOTAL_CELL) * words, 0, 8 * words)

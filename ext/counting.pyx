@@ -47,7 +47,7 @@ cdef class BinCounter:
             load_block(source, start, size, values)
             find_bins(
                 values, size, &self.bin_values[first], self.starts[feature + 1] - first - 1,
-                self.is_categorical[feature], bins,
+                self.is_categorical[feature], NULL, bins,
             )
             for row in range(size):
                 self.count_at[first + bins[row]] += 1

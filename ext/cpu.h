@@ -31,6 +31,16 @@ typedef int64_t oob_pair __attribute__((vector_size(16), aligned(8), may_alias))
 #define oob_load_pair(address) (*(const oob_pair *)(address))
 #define oob_add_pair(address, pair) (*(oob_pair *)(address) += (pair))
 
+/* Writes the running totals, from `total` on, and leaves the last there. */
+static inline OOB_INLINED void oob_add_up_pairs(
+    const int64_t *pairs, int64_t size, int64_t *total, int64_t *totals) {
+    oob_pair running = oob_load_pair(total);
+#pragma GCC unroll 4
+    for (int64_t index = 0; index < size; index++)
+        ((oob_pair *)totals)[index] = running += oob_load_pair(pairs + 2 * index);
+    *(oob_pair *)total = running;
+}
+
 typedef uint8_t oob_eight __attribute__((vector_size(16), aligned(1), may_alias));
 #ifdef __clang__
 #define oob_shuffle __builtin_shufflevector

@@ -17,6 +17,8 @@ cdef extern from "cpu.h" nogil:
     void prefetch_far "oob_prefetch_far"(const void* address)  # into L2, but not L1
     Pair load_pair "oob_load_pair"(const int64_t* address)
     void add_pair "oob_add_pair"(int64_t* address, Pair pair)
+    void add_up_pairs "oob_add_up_pairs"(
+        const int64_t* pairs, int64_t size, int64_t* total, int64_t* totals)
     int deal_eight "oob_deal_eight"(
         const uint16_t* rows, uint32_t goes_left, uint16_t* left, uint16_t* right)
     int list_odd "oob_list_odd"(const uint16_t* numbers, uint16_t first, uint16_t* rows)

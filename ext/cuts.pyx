@@ -23,21 +23,23 @@ def choose_gaps(
     cdef double[::1] distinct = np.empty(longest), masses = np.empty(longest)
     cdef uint8_t[::1] is_cut = np.empty(longest, np.uint8)
     cdef int64_t column, index, size, n_gaps = 0
-    for column in range(n_bins.shape[0]):
-        if starts[column] == starts[column + 1]:
-            continue
-        size = count_values(
-            &values[starts[column]], starts[column + 1] - starts[column], n_zeros[column],
-            &distinct[0], &masses[0],
-        )
-        if size > n_bins[column]:
-            stretch_tails(&masses[0], size)
-            mark_cuts(&masses[0], size, n_bins[column], &is_cut[0])
-        for index in range(size - 1):
-            if size <= n_bins[column] or is_cut[index]:
-                gap_view[0, n_gaps], gap_view[1, n_gaps] = distinct[index], distinct[index + 1]
-                n_gaps += 1
-                count_view[column] += 1
+    with nogil:
+        for column in range(n_bins.shape[0]):
+            if starts[column] == starts[column + 1]:
+                continue
+            size = count_values(
+                &values[starts[column]], starts[column + 1] - starts[column], n_zeros[column],
+                &distinct[0], &masses[0],
+            )
+            if size > n_bins[column]:
+                stretch_tails(&masses[0], size)
+                mark_cuts(&masses[0], size, n_bins[column], &is_cut[0])
+            for index in range(size - 1):
+                if size <= n_bins[column] or is_cut[index]:
+                    gap_view[0, n_gaps] = distinct[index]
+                    gap_view[1, n_gaps] = distinct[index + 1]
+                    n_gaps += 1
+                    count_view[column] += 1
     return gaps[0, :n_gaps], gaps[1, :n_gaps], counts
 
 
@@ -48,7 +50,7 @@ cdef int compare(const void* first, const void* second) noexcept nogil:
 
 cdef int64_t count_values(
     double* values, int64_t n_values, int64_t n_zeros, double* distinct, double* counts
-) noexcept:
+) noexcept nogil:
     cdef int64_t index, size = 0
     for index in range(1, n_values):
         if values[index] < values[index - 1]:
@@ -69,7 +71,7 @@ cdef int64_t count_values(
     return size
 
 
-cdef void stretch_tails(double* counts, int64_t size) noexcept:
+cdef void stretch_tails(double* counts, int64_t size) noexcept nogil:
     """Turns counts into masses that add up to 1, and are larger near either end.
 
     Values are far apart there. Square roots are exactly rounded everywhere, so the cuts do not
@@ -86,7 +88,7 @@ cdef void stretch_tails(double* counts, int64_t size) noexcept:
         counts[index], before = after - before, after
 
 
-cdef double heavy_bar(const double* masses, int64_t size, int64_t n_bins) noexcept:
+cdef double heavy_bar(const double* masses, int64_t size, int64_t n_bins) noexcept nogil:
     """A value above this mass would fill a bin, once the others have shared what is left."""
     cdef double bar = INFINITY, lower = 1.0 / n_bins, heavy_mass
     cdef int64_t index, n_grown, n_heavy = 0
@@ -102,7 +104,7 @@ cdef double heavy_bar(const double* masses, int64_t size, int64_t n_bins) noexce
         lower = (1 - heavy_mass) / (n_bins - n_heavy)
 
 
-cdef void mark_cuts(double* masses, int64_t size, int64_t n_bins, uint8_t* is_cut) noexcept:
+cdef void mark_cuts(double* masses, int64_t size, int64_t n_bins, uint8_t* is_cut) noexcept nogil:
     """A heavy value gets a bin to itself. Cut i lies between value i and the next."""
     cdef double bar = heavy_bar(masses, size, n_bins), light = 0
     cdef int64_t index, mark, n_marks = n_bins - 1

@@ -3,6 +3,7 @@ import numpy as np
 
 from gain cimport minus
 from growth cimport NO_SLOT, SEVERAL_FEATURES, Growth
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 from records cimport first_record
@@ -32,7 +33,7 @@ cdef class Frontier:
     least 2, and neither changes the tree.
     """
 
-    cdef readonly object nodes, growth, level_sets, lefts
+    cdef readonly object nodes, growth, level_sets, flat_sets, lefts
     cdef readonly int32_t size
     cdef:
         Node[::1] node_at
@@ -41,7 +42,7 @@ cdef class Frontier:
         int32_t[::1] picked, waiting, free_slots
         int64_t n_picked, n_waiting, n_free, n_builds, max_depth, max_splits
         bint best_first
-        double likely_gain
+        double likely_gain, daring
 
     def __init__(
         self, node_type, level_bytes, n_outputs, best_first, max_depth, max_splits, n_slots,
@@ -58,15 +59,20 @@ cdef class Frontier:
         self.node_at = self.nodes = np.resize(self.nodes, capacity)
         self.growth_at = self.growth = np.resize(self.growth, capacity)
         self.level_sets = np.resize(self.level_sets, (capacity, self.level_sets.shape[1]))
+        self.flat_sets = self.level_sets.ravel()
         self.lefts = np.resize(self.lefts, (capacity, *self.lefts.shape[1:]))
         self.heap = np.empty((capacity, 2), np.int64)
         self.picked, self.waiting = np.empty((2, capacity), np.int32)
 
-    def restart(self, double likely_gain):
-        """Leaves a root, whose histogram goes to slot 0."""
+    def restart(self, double likely_gain, double daring):
+        """Leaves a root, whose histogram goes to slot 0.
+
+        Late picks, and those below the likely gain, are often displaced by the children of
+        others. A sweep expands at most the `daring` share of the picks that are still in doubt.
+        """
         cdef int64_t index
         self.likely_gain, self.n_waiting, self.size = likely_gain, 0, 0
-        self.n_free = self.free_slots.shape[0] - 1
+        self.daring, self.n_free = daring if self.best_first else 1.0, self.free_slots.shape[0] - 1
         for index in range(self.n_free):
             self.free_slots[index] = self.n_free - index
         cdef Growth* root = self.add_node(0)
@@ -85,7 +91,7 @@ cdef class Frontier:
             can_subtract |= self.growth_at[self.waiting[index]].slot != NO_SLOT
         most = min(most if can_subtract else most // 2, self.free_slots.shape[0] // 2)
         parents = np.empty(min(most, self.n_waiting), np.int32)
-        cdef int32_t[::1] taken = parents
+        cdef int32_t* taken = <int32_t*>first_record(parents, 4)
         for index in range(self.n_waiting):
             node = self.waiting[index]
             if n_taken < most and (self.growth_at[node].slot != NO_SLOT) == can_subtract:
@@ -100,7 +106,7 @@ cdef class Frontier:
 
     cdef bint expand_picks(self) except -1:
         """Gives children to the picks that have none, and says whether there were any."""
-        cdef int64_t index
+        cdef int64_t index, stop, n_sure = 0
         cdef int32_t node
         cdef double least_gain = 0
         cdef bint is_full, has_fresh = False
@@ -111,12 +117,15 @@ cdef class Frontier:
             &self.node_at[0], &self.growth_at[0], self.best_first, self.max_splits,
             <Entry*>&self.heap[0, 0], &self.picked[0],
         )
-        # Picks below the likely gain are often displaced, so they wait while there are others.
-        for index in range(self.n_picked):
+        while n_sure < self.n_picked and self.node_at[self.picked[n_sure]].left != 0:
+            n_sure += 1
+        stop = min(self.n_picked, n_sure + 1 + <int64_t>(self.daring * (self.max_splits - n_sure)))
+        # Picks below the likely gain wait while there are others.
+        for index in range(n_sure, stop):
             node = self.picked[index]
             if self.node_at[node].left == 0 and self.growth_at[node].gain >= self.likely_gain:
                 least_gain = self.likely_gain
-        for index in range(self.n_picked):
+        for index in range(n_sure, stop):
             node = self.picked[index]
             if self.node_at[node].left != 0 or self.growth_at[node].gain < least_gain:
                 continue
@@ -151,12 +160,13 @@ cdef class Frontier:
         self.size += 1
         return added
 
-    def assign_slots(self, const int32_t[::1] parents, const double[:, ::1] sides):
+    def assign_slots(self, chosen, const double[:, ::1] sides):
         """Chooses the children to build. `sides` estimates their rows, where hessians do not.
 
         Returns them and their slots, and then all the children and the slot to subtract from each.
         """
-        cdef int64_t index, side, smaller, n_parents = parents.shape[0]
+        cdef int64_t index, side, smaller, n_parents = len(chosen)
+        cdef const int32_t* parents = <int32_t*>first_record(chosen, 4)
         cdef bint can_subtract = self.growth_at[parents[0]].slot != NO_SLOT
         cdef int64_t n_built = 0, n_needed = n_parents if can_subtract else 2 * n_parents
         cdef Growth* parent
@@ -219,7 +229,11 @@ cdef class Frontier:
         """The least gain in a complete tree that ran out of leaves best-first, or else 0."""
         if not self.best_first or self.n_picked < self.max_splits or self.n_picked == 0:
             return 0.0
-        return self.growth["gain"][self.picked[:self.n_picked]].min()
+        cdef double least = INFINITY
+        cdef int64_t index
+        for index in range(self.n_picked):
+            least = min(least, self.growth_at[self.picked[index]].gain)
+        return least
 
     def compact(self, statistics_type, double hessian_scale):
         """A complete tree's nodes, level sets and statistics, and the ids that they have had.
@@ -257,16 +271,19 @@ cdef class Frontier:
                 n_bytes += 2 * nodes[index].level_bytes
         return tree, np.frombuffer(sets[:n_bytes], np.uint8), table, ids
 
-    def set_rows(self, const int32_t[::1] nodes, const int64_t[::1] n_rows):
+    def set_rows(self, chosen, counts):
+        cdef const int32_t* nodes = <int32_t*>first_record(chosen, 4)
+        cdef const int64_t* n_rows = <int64_t*>first_record(counts, 8)
         cdef int64_t index
-        for index in range(nodes.shape[0]):
+        for index in range(len(chosen)):
             self.growth_at[nodes[index]].n_rows = n_rows[index]
 
-    def free_spent(self, const int32_t[::1] searched):
+    def free_spent(self, chosen):
         """Frees the histograms of nodes whose children will never be searched."""
         cdef int64_t index
         cdef const Growth* known
-        for index in range(searched.shape[0]):
+        cdef const int32_t* searched = <int32_t*>first_record(chosen, 4)
+        for index in range(len(chosen)):
             known = &self.growth_at[searched[index]]
             if known.gain == 0 or known.depth + 1 >= self.max_depth:
                 self.free_slot(searched[index])

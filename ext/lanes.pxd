@@ -2,7 +2,7 @@
 #
 # A row's byte names the leaf that it would be in if the tree ended there. A split's left child
 # keeps its parent's name, and the right child of the nth split is named n.
-from bins cimport find_bins
+from bins cimport Guide, find_bins
 from cpu cimport dispatched
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from routing cimport Node, goes_left
@@ -29,7 +29,7 @@ cdef struct Step:
 
 cdef inline dispatched fill_lanes(
     const Lane* lanes, int64_t n_lanes, const double* edges, const int64_t* edge_starts,
-    const double* block, uint8_t* filled,
+    Guide** guide_of, const double* block, uint8_t* filled,
 ) noexcept nogil:
     cdef int32_t[ROWS] bins
     cdef int32_t missing_bin = 0, first, missing, reached
@@ -40,7 +40,7 @@ cdef inline dispatched fill_lanes(
             missing_bin = edge_starts[feature + 1] - edge_starts[feature]
             find_bins(
                 block + feature * STRIDE, ROWS, edges + edge_starts[feature], missing_bin, False,
-                bins,
+                guide_of[feature], bins,
             )
         for row in range(ROWS):
             reached = min(max(bins[row] - first, <int32_t>0), <int32_t>LANE_THRESHOLDS)

@@ -66,7 +66,8 @@ cdef class LeafFinder:
     ):
         """For a tree that has been grown on these spans, and whose first routes are applied.
 
-        `settled` are the leaves that those routes lead to.
+        `settled` are the leaves that applied splits lead to. Their routes are needed only for a
+        sampled tree.
         """
         cdef const Page* pages = <Page*>first_record(page_records, sizeof(Page))
         cdef Span* spans = <Span*>first_record(span_records, sizeof(Span))
@@ -101,7 +102,7 @@ cdef class LeafFinder:
         cdef Scratch* scratch = self.scratch_of(thread)
         cdef Span* others = self.own_spans + thread * self.n_nodes
         cdef int64_t index
-        if n_applied == 0 and not is_sampled:
+        if not is_sampled and (settled[0] == 0 if settled.shape[0] else self.routes.node == 0):
             reset_order(page, order, spans)
         for index in range(settled.shape[0]):
             self.mark_if_leaf(settled[index], order, spans, scratch)

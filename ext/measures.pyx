@@ -64,8 +64,9 @@ cdef class ExactSum:
         digits = np.zeros((1, DIGITS), np.int64)
         cdef int64_t[:, ::1] view = digits
         cdef int64_t row
-        for row in range(values.shape[0]):
-            add_digits(values[row], &view[0, 0])
+        with nogil:
+            for row in range(values.shape[0]):
+                add_digits(values[row], &view[0, 0])
         self.carry(digits)
 
     def add_losses(self, int loss, double setting, margins, labels, weights, int n_threads):

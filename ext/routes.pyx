@@ -2,7 +2,9 @@
 import numpy as np
 
 from bins cimport find_bin
+from cpu cimport dispatched
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy, memset
 from pages cimport BYTE_CODES, LISTED, MAX_TILE_BYTES, Page, Placement
 from partition cimport Route, Span, bit_at, look_up_sides
 from records cimport first_record
@@ -21,9 +23,11 @@ cdef enum:
     PROBES = 32  # rows looked at, for one split in one page
 
 
-def make_routes(tree, const uint8_t[::1] level_sets, const int32_t[::1] splits, places, bins):
+def make_routes(tree, level_sets, chosen, places, bins):
     """Returns the routes, and the tables that they point into, which must outlive them."""
     cdef const Node* nodes = <Node*>first_record(tree, sizeof(Node))
+    cdef const int32_t* splits = <int32_t*>first_record(chosen, 4)
+    cdef const uint8_t* sets = <uint8_t*>first_record(level_sets, 1)
     cdef const Placement* placements = <Placement*>first_record(places, sizeof(Placement))
     cdef bint has_values = bins.implied is not None
     cdef const double* lowest = <double*>first_record(bins.values, 8)
@@ -33,15 +37,14 @@ def make_routes(tree, const uint8_t[::1] level_sets, const int32_t[::1] splits, 
     cdef const int64_t* first_keys = <int64_t*>first_record(bins.first_keys, 8)
     cdef const Node* node
     cdef const Placement* place
-    cdef int64_t index, code, run, size = 0
-    cdef int32_t digit, bin_index, side
-    for index in range(splits.shape[0]):
+    cdef int64_t index, size = 0, n_splits = len(chosen)
+    cdef int32_t bin_index, side
+    for index in range(n_splits):
         size += max(BYTE_CODES, placements[nodes[splits[index]].feature].n_codes)
-    routes, tables = np.empty(splits.shape[0], ROUTE), bytearray(size)
+    routes, tables = np.empty(n_splits, ROUTE), bytearray(size)
     cdef Route* route_view = <Route*>first_record(routes, sizeof(Route))
     cdef uint8_t* table = tables
-    cdef const uint8_t* sets = &level_sets[0] if level_sets.shape[0] else NULL
-    for index in range(splits.shape[0]):
+    for index in range(n_splits):
         node = &nodes[splits[index]]
         place = &placements[node.feature]
         route_view[index] = Route(
@@ -54,16 +57,30 @@ def make_routes(tree, const uint8_t[::1] level_sets, const int32_t[::1] splits, 
                 route_view[index].key = first_keys[node.feature] + bin_index
                 side = bin_values[place.first_bin + bin_index] < node.threshold
                 route_view[index].implied_left = side
-        code = digit = 0
-        while code < place.n_codes:
-            bin_index = place.n_bins - 1 if digit == place.missing else digit
-            side = goes_left(node, bin_values[place.first_bin + bin_index], sets)
-            for run in range(place.divisor):
-                table[code + run] = side
-            code += place.divisor
-            digit = 0 if digit + 1 == place.radix else digit + 1
+        write_table(node[0], sets, place[0], bin_values + place.first_bin, table)
         table += max(BYTE_CODES, place.n_codes)
     return routes, tables
+
+
+cdef dispatched write_table(
+    Node node, const uint8_t* sets, Placement place, const double* bin_values, uint8_t* table
+) noexcept nogil:
+    """A side for each digit, then stretched over the lower digits and repeated for the higher."""
+    cdef int64_t digit, size, done = place.radix * place.divisor
+    if node.level_bytes == 0:  # Alone, this case vectorizes.
+        for digit in range(place.radix):
+            table[digit] = goes_left(&node, bin_values[digit], sets)
+    else:
+        for digit in range(place.radix):
+            table[digit] = goes_left(&node, bin_values[digit], sets)
+    if place.missing < place.radix:
+        table[place.missing] = goes_left(&node, bin_values[place.n_bins - 1], sets)
+    for digit in reversed(range(place.radix if place.divisor > 1 else 0)):
+        memset(table + digit * place.divisor, table[digit], place.divisor)
+    while done < place.n_codes:
+        size = min(done, place.n_codes - done)
+        memcpy(table + done, table, size)
+        done += size
 
 
 def probe_sides(
@@ -102,12 +119,13 @@ def probe_sides(
     return sides
 
 
-def count_rows(span_records, const int32_t[::1] nodes, counts):
+def count_rows(span_records, chosen, counts):
     """Adds to `counts`."""
+    cdef const int32_t* nodes = <int32_t*>first_record(chosen, 4)
     cdef int64_t* totals = <int64_t*>first_record(counts, 8)
     cdef const Span* spans = <Span*>first_record(span_records, sizeof(Span))
-    cdef int64_t _page, index, n_spans = span_records.shape[1]
+    cdef int64_t _page, index, n_nodes = len(chosen), n_spans = span_records.shape[1]
     for _page in range(len(span_records)):
-        for index in range(nodes.shape[0]):
+        for index in range(n_nodes):
             totals[index] += spans[nodes[index]].stop - spans[nodes[index]].start
         spans += n_spans

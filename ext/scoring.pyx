@@ -1,7 +1,17 @@
 """Takes raw rows through trees: down each row's own path, or for small trees on lanes."""
 import numpy as np
 
-from columns cimport Entries, describe, describe_entries, entry_value, load_block
+from bins cimport Guide, make_guides
+from columns cimport (
+    Entries,
+    describe,
+    describe_entries,
+    entry_value,
+    load_as,
+    load_block,
+    number_type,
+)
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cython.parallel cimport prange, threadid
 from lanes cimport ROWS, STRIDE, Lane, Step, fill_lanes, name_leaves
 from libc.math cimport INFINITY
@@ -12,8 +22,28 @@ from routing cimport Node, goes_left
 
 cdef enum:
     WALKERS = 8  # rows walking at once, so that their loads overlap
+    FEW_ROWS = 16  # up to here, rows go one by one, and it is trees that walk at once
 
 BLOCK_ROWS, BLOCK_BYTES_A_FEATURE = ROWS, 8 * STRIDE
+
+
+# The rows of one call: columns and entries, or else a matrix.
+cdef struct Source:
+    int64_t n_rows
+    int64_t n_columns
+    const uint64_t* columns
+    const int32_t* features  # of the columns, or for a matrix the column of each feature
+    Entries entries
+    double absent
+    const uint8_t* matrix
+    int kind
+    int64_t row_step  # in numbers
+    int64_t column_bytes
+
+
+def can_score(matrix):
+    """Whether a 2-D array can be read as it is."""
+    return number_type(matrix.dtype) >= 0 and matrix.strides[0] % matrix.itemsize == 0
 
 
 cdef class Scorer:
@@ -26,11 +56,12 @@ cdef class Scorer:
     cdef:
         Node[::1] nodes
         int32_t[::1] depths
-        object plan, held  # the arrays behind the pointers
+        object plan, held, guides  # the arrays behind the pointers
         const uint8_t* is_on_lanes
         const Lane* lanes
         const double* edges
         const int64_t* edge_starts
+        Guide** guide_of
         int64_t n_lanes
         # Both start at half of the tree's start, plus its position.
         Step* steps
@@ -73,6 +104,8 @@ cdef class Scorer:
         self.lanes, self.n_lanes = <Lane*>first_record(plan.lanes, sizeof(Lane)), len(plan.lanes)
         self.edges = <double*>first_record(plan.edges, 8)
         self.edge_starts = <int64_t*>first_record(plan.edge_starts, 8)
+        self.guides = make_guides(self.edges, plan.edge_starts, np.diff(plan.edge_starts))
+        self.guide_of = <Guide**>first_record(self.guides[1], sizeof(Guide*))
         cdef const int32_t[::1] lane_of = plan.lane_of
         cdef const uint8_t[::1] bars = plan.bars
         cdef uint8_t[512] names
@@ -95,30 +128,86 @@ cdef class Scorer:
         cdef bint is_last = tree + 1 == self.starts.shape[0]
         return (self.nodes.shape[0] if is_last else self.starts[tree + 1]) - self.starts[tree]
 
-    def score(
-        self, columns, int64_t n_features, double[:, ::1] margins, int32_t[:, ::1] leaves,
-        int n_threads,
-    ):
+    def score(self, columns, int64_t n_features, margins, leaves, int n_threads):
         """Adds to `margins[output, row]`, and writes `leaves[tree, row]`. Either may be None."""
-        cdef int64_t n_rows = columns.n_rows
-        cdef const uint64_t[:, ::1] dense = describe(columns.dense, n_rows)
-        cdef const int32_t[::1] features = columns.dense_features
-        cdef Entries entries = describe_entries(columns.sparse)
-        cdef double absent = 0 if columns.sparse is None else columns.sparse.absent
-        cdef int64_t block, start, size, column, n_blocks = (n_rows + ROWS - 1) // ROWS
+        cdef const uint64_t[:, ::1] dense = describe(columns.dense, columns.n_rows)
+        cdef Source source
+        source.n_rows, source.n_columns, source.matrix = columns.n_rows, dense.shape[0], NULL
+        source.columns = &dense[0, 0] if dense.shape[0] else NULL
+        source.features = <int32_t*>first_record(columns.dense_features, 4)
+        source.entries = describe_entries(columns.sparse)
+        source.absent = 0 if columns.sparse is None else columns.sparse.absent
+        self.score_rows(&source, n_features, margins, leaves, n_threads)
+
+    def score_matrix(self, matrix, positions, margins, leaves, int n_threads):
+        """As `score`, for an array that `can_score`. `positions` has each feature's column."""
+        cdef Source source
+        cdef Py_buffer view
+        PyObject_GetBuffer(matrix, &view, PyBUF_STRIDES)
+        source.matrix, source.n_rows = <uint8_t*>view.buf, view.shape[0]
+        source.row_step, source.column_bytes = view.strides[0] // view.itemsize, view.strides[1]
+        PyBuffer_Release(&view)
+        source.kind, source.n_columns = number_type(matrix.dtype), len(positions)
+        source.features = <int32_t*>first_record(positions, 4)
+        source.entries, source.absent = describe_entries(None), 0
+        self.score_rows(&source, len(positions), margins, leaves, n_threads)
+
+    cdef score_rows(
+        self, const Source* source, int64_t n_features, double[:, ::1] margins,
+        int32_t[:, ::1] leaves, int n_threads,
+    ):
+        cdef int64_t block, start, size, n_blocks = (source.n_rows + ROWS - 1) // ROWS
+        cdef bint are_few = source.n_rows <= FEW_ROWS
+        cdef int64_t stride = source.n_rows if are_few else STRIDE
+        cdef int64_t n_words = n_features * stride + (0 if are_few else self.n_lanes * ROWS // 8)
         cdef double* values
         n_threads = max(1, min(n_threads, n_blocks))
-        shape = (n_threads, n_features * STRIDE)
-        cdef double[:, ::1] scratch = np.zeros(shape) if absent == 0 else np.full(shape, absent)
-        cdef uint8_t[:, ::1] filled = np.empty((n_threads, ROWS * self.n_lanes + 1), np.uint8)
+        scratch = np.zeros((n_threads, n_words))
+        if source.absent != 0:
+            scratch[:] = source.absent
+        cdef double* memory = <double*>first_record(scratch, 8)
+        if are_few:
+            load_rows(source, 0, source.n_rows, stride, memory)
+            for start in range(source.n_rows):
+                self.score_row(start, memory + start, stride, margins, leaves)
+            return
         for block in prange(n_blocks, nogil=True, schedule="dynamic", num_threads=n_threads):
-            start, values = block * ROWS, &scratch[threadid(), 0]
-            size = min(ROWS, n_rows - start)
-            for column in range(dense.shape[0]):
-                load_block(&dense[column, 0], start, size, values + features[column] * STRIDE)
-            spread_entries(&entries, start, size, NULL, values)
-            self.score_block(start, size, values, &filled[threadid(), 0], margins, leaves)
-            spread_entries(&entries, start, size, &absent, values)
+            start, values = block * ROWS, memory + threadid() * n_words
+            size = min(ROWS, source.n_rows - start)
+            load_rows(source, start, size, STRIDE, values)
+            self.score_block(
+                start, size, values, <uint8_t*>(values + n_features * STRIDE), margins, leaves
+            )
+            spread_entries(&source.entries, start, size, STRIDE, &source.absent, values)
+
+    cdef void score_row(
+        self, int64_t row, const double* values, int64_t stride, double[:, ::1] margins,
+        int32_t[:, ::1] leaves,
+    ) noexcept nogil:
+        cdef const Node* roots[WALKERS]
+        cdef int64_t[WALKERS] at
+        cdef const Node* node
+        cdef int64_t walker, tree, part, depth, _step, first = 0, n_trees = self.starts.shape[0]
+        while first < n_trees:
+            depth = 0
+            for walker in range(WALKERS):
+                tree = min(first + walker, n_trees - 1)
+                roots[walker], at[walker] = &self.nodes[self.starts[tree]], 0
+                depth = max(depth, self.depths[tree])
+            for _step in range(depth):
+                for walker in range(WALKERS):
+                    node = roots[walker] + at[walker]
+                    at[walker] = node.left + 1 - goes_left(
+                        node, values[node.feature * stride], &self.level_sets[0]
+                    )
+            for tree in range(first, min(first + WALKERS, n_trees)):
+                if leaves is not None:
+                    leaves[tree, row] = at[tree - first]
+                for part in range(0 if margins is None else self.values.shape[1]):
+                    margins[self.outputs[tree] + part, row] += (
+                        self.values[self.starts[tree] + at[tree - first], part]
+                    )
+            first += WALKERS
 
     cdef void score_block(
         self, int64_t start, int64_t size, const double* block, uint8_t* filled,
@@ -132,7 +221,9 @@ cdef class Scorer:
         cdef const double* values
         cdef double* sums
         cdef bint is_on_lanes
-        fill_lanes(self.lanes, self.n_lanes, self.edges, self.edge_starts, block, filled)
+        fill_lanes(
+            self.lanes, self.n_lanes, self.edges, self.edge_starts, self.guide_of, block, filled
+        )
         for tree in range(self.outputs.shape[0]):
             first, n_steps = self.starts[tree], self.size_of(tree) // 2
             is_on_lanes = self.is_on_lanes != NULL and self.is_on_lanes[tree] != 0
@@ -162,14 +253,32 @@ cdef class Scorer:
                         sums[row] += values[reached[row] * width]
 
 
+cdef void load_rows(
+    const Source* source, int64_t start, int64_t size, int64_t stride, double* block
+) noexcept nogil:
+    cdef int64_t index
+    for index in range(source.n_columns):
+        if source.matrix == NULL:
+            load_block(
+                source.columns + 2 * index, start, size, block + source.features[index] * stride
+            )
+        else:
+            load_as(
+                source.matrix + source.features[index] * source.column_bytes, source.kind,
+                source.row_step, start, size, block + index * stride,
+            )
+    spread_entries(&source.entries, start, size, stride, NULL, block)
+
+
 cdef void spread_entries(
-    const Entries* entries, int64_t start, int64_t size, const double* instead, double* block
+    const Entries* entries, int64_t start, int64_t size, int64_t stride, const double* instead,
+    double* block,
 ) noexcept nogil:
     """Writes the rows' entries to their places in the block, or `instead` where that is given."""
     cdef int64_t row, entry
     for row in range(size if entries.starts != NULL else 0):
         for entry in range(entries.starts[start + row], entries.starts[start + row + 1]):
-            block[<int64_t>entries.columns[entry] * STRIDE + row] = (
+            block[<int64_t>entries.columns[entry] * stride + row] = (
                 entry_value(entries, entry) if instead == NULL else instead[0]
             )
 

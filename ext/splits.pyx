@@ -18,6 +18,7 @@ from rules cimport log
 # A node that holds all the rows of its levels shows every tree the same noise, so there is little
 # to overfit, and the full cost of choice would stop real effects from being learned.
 cdef double MAIN_EFFECT_SHARE = 0.15
+cdef int64_t BRIEF_BINS = 100_000
 cdef object CANDIDATE = np.dtype(f"V{sizeof(Candidate)}")
 
 
@@ -37,6 +38,7 @@ cdef class SplitFinder:
         const int32_t* subtracted
         object params, held, held_by_batch, held_by_search  # the arrays behind the pointers
         int n_threads
+        bint is_even  # Equally many features are about equally much to search.
         int64_t n_outputs
         double gain_unit, value_unit, gamma, most_value
 
@@ -46,6 +48,9 @@ cdef class SplitFinder:
         self.is_categorical, self.bin_values = bins.is_categorical, bins.values
         self.zero_bins, self.n_outputs = bins.zero_bins, n_outputs
         self.params, self.n_threads = params, n_threads
+        costs = (bins.counts + 32) * (1 + 3 * bins.is_categorical)
+        parts = np.add.reduceat(costs, len(costs) * np.arange(n_threads) // n_threads)
+        self.is_even = parts.max() * n_threads < 1.4 * costs.sum()
         self.log_factorials = np.zeros(8 * bins.max_level_bytes + 1)
         self.common = np.empty((n_threads, 2, 8 * bins.max_level_bytes + 16), np.int32)
         cdef int64_t count
@@ -147,19 +152,24 @@ cdef class SplitFinder:
         cdef int64_t n_features = self.batch.n_features, n_nodes = self.batch.n_nodes
         cdef int64_t n_parts = min(n_features, (8 * self.n_threads + n_nodes - 1) // n_nodes)
         cdef int64_t task, node, part
+        # With little to do, each thread keeps to the features whose bins are in its own cache.
+        cdef bint is_brief = self.is_even and n_nodes * self.batch.slot_bins < BRIEF_BINS
+        if is_brief:
+            n_parts = min(n_features, self.n_threads)
         by_part = np.empty(n_nodes * n_parts, CANDIDATE)
         cdef Candidate* found = <Candidate*>first_record(by_part, sizeof(Candidate))
         self.held_by_search, self.batch.is_allowed = is_allowed, NULL
         if is_allowed is not None:
             self.batch.is_allowed = <uint8_t*>first_record(is_allowed, 1)
-        for task in prange(
-            n_nodes * n_parts, nogil=True, schedule="guided", num_threads=self.n_threads
-        ):
-            part = task % n_parts
-            found[task] = self.search_features(
-                task // n_parts, n_features * part // n_parts, n_features * (part + 1) // n_parts,
-                threadid(),
-            )
+        if is_brief:
+            for part in prange(n_parts, nogil=True, schedule="static", num_threads=self.n_threads):
+                for node in range(n_nodes):
+                    found[node * n_parts + part] = self.search_part(node, part, n_parts, threadid())
+        else:
+            for task in prange(
+                n_nodes * n_parts, nogil=True, schedule="guided", num_threads=self.n_threads
+            ):
+                found[task] = self.search_part(task // n_parts, task % n_parts, n_parts, threadid())
         for task in range(n_nodes * n_parts):
             node = task // n_parts
             if task % n_parts == 0 or found[task].gain > self.batch.bests[node].gain:
@@ -168,8 +178,8 @@ cdef class SplitFinder:
     cdef Common common_of(self, int64_t thread) noexcept nogil:
         return Common(0, &self.common[thread, 0, 0], &self.common[thread, 1, 0])
 
-    cdef Candidate search_features(
-        self, int64_t node, int64_t first, int64_t stop, int64_t thread
+    cdef Candidate search_part(
+        self, int64_t node, int64_t part, int64_t n_parts, int64_t thread
     ) noexcept nogil:
         cdef const Batch* batch = &self.batch
         cdef const Growth* known = batch.growth + batch.nodes[node]
@@ -177,7 +187,9 @@ cdef class SplitFinder:
         cdef int64_t feature, n_bins
         cdef int64_t most_in_a_bin = known.total.hessian - batch.limits.min_hessian
         cdef const Sums* bins
-        for feature in range(first, stop):
+        for feature in range(
+            batch.n_features * part // n_parts, batch.n_features * (part + 1) // n_parts
+        ):
             bins = bins_of(batch, node, feature)
             n_bins = batch.bin_starts[feature + 1] - batch.bin_starts[feature]
             self.subtract_bins(node, batch.bin_starts[feature], n_bins)

@@ -3,17 +3,8 @@
 # A node is a position in the sweep. It has a plane of cells for each output of the tree, and
 # perhaps one more for a tally.
 cimport openmp
-from cells cimport (
-    WIDE_CODES,
-    FixedPoint,
-    Lookahead,
-    Run,
-    add_rows,
-    clear_features,
-    unpack_features,
-)
+from cells cimport WIDE_CODES, FixedPoint, Lookahead, Run, add_rows, unpack_features
 from libc.stdint cimport int32_t, int64_t, uint8_t
-from libc.string cimport memset
 from pages cimport BYTE_CODES, MAX_PAGE_ROWS, Placement, Tile
 
 
@@ -79,16 +70,11 @@ cdef inline void flush_tile(
     cdef int64_t plane, n_features = table.tile_starts[tile + 1] - table.tile_starts[tile]
     cdef int64_t* histogram = table.histograms + table.slots[node] * table.slot_words
     cdef uint8_t* is_stale = table.is_stale + tile * table.n_nodes + node
-    cdef int64_t* cells
     for plane in range(table.n_planes):
-        if is_stale[0]:
-            clear_features(places, n_features, histogram)
         unpack_features(
             cells_of(table, thread, node, plane, 0), places, n_features, table.fixed.shift,
-            histogram,
+            is_stale[0], histogram,
         )
-        cells = cells_of(table, thread, node, plane, tile)
-        memset(cells, 0, 8 * (cells_of(table, thread, node, plane, tile + 1) - cells))
         histogram += 2 * table.plane_bins
     is_stale[0] = False
 

@@ -2,7 +2,6 @@
 from cells cimport unpack_features
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
 from pages cimport Placement
 from records cimport first_record
 
@@ -17,8 +16,7 @@ def unpack_cells(
     cdef int64_t* histogram
     for task in prange(cells.shape[0] * n_planes, nogil=True, num_threads=n_threads):
         histogram = &histograms[slots[task // n_planes], task % n_planes, 0, 0]
-        if overwrite:
-            memset(histogram, 0, 16 * histograms.shape[2])
         unpack_features(
-            &cells[task // n_planes, task % n_planes, 0], places, n_features, 0, histogram
+            &cells[task // n_planes, task % n_planes, 0], places, n_features, 0, overwrite,
+            histogram,
         )

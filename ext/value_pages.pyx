@@ -54,7 +54,7 @@ cdef class ValueGatherer:
         while start < n_rows:
             size = min(BLOCK, n_rows - start)
             load_block(source, start, size, values)
-            find_bins(values, size, &self.lowest[first], missing, False, bins)
+            find_bins(values, size, &self.lowest[first], missing, False, NULL, bins)
             for row in range(size):
                 self.offer(feature, first_row + start + row, values[row], bins[row])
             start += size

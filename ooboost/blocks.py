@@ -34,17 +34,22 @@ class Block(NamedTuple):
 
 
 class Visit(Protocol):
-    def __call__(self, work: Callable[[Iterable[Block]], Result], *extras: str) -> list[Result]:
-        """Does the work on each share of the rows, in order. A block lasts until the next."""
+    def __call__(
+        self, work: Callable[[Iterable[Block]], Result], *extras: str, apart: bool = False
+    ) -> list[Result]:
+        """Does the work on each share of the rows, in order. A block lasts until the next.
+
+        With `apart`, any block may be a share of its own, and threads may take several at once.
+        """
 
 
 def visiting(blocks: Iterable[Block]) -> Visit:
     """For blocks that have their extras already, and can be gone through again."""
-    return lambda work, *extras: [work(blocks)]
+    return lambda work, *extras, apart=False: [work(blocks)]
 
 
 def weighted_mean(
-    visit: Visit, add: Callable[[measures.ExactSum, Block], None], *extras: str
+    visit: Visit, add: Callable[[measures.ExactSum, Block], None], *extras: str, apart: bool = False
 ) -> Fraction:
     """`add` adds a block's values, times their weights. Nothing is rounded after that."""
 
@@ -58,16 +63,19 @@ def weighted_mean(
                 mass.add(block.weights)
         return total.value, mass.value + n_unweighted
 
-    totals, masses = zip(*visit(sum_up, *extras), strict=True)
+    totals, masses = zip(*visit(sum_up, *extras, apart=apart), strict=True)
     return Fraction(sum(totals), sum(masses))
 
 
-def mean_of(visit: Visit, values: Callable[[Block], NDArray[Any]], *extras: str) -> float:
+def mean_of(
+    visit: Visit, values: Callable[[Block], NDArray[Any]], *extras: str, apart: bool = True
+) -> float:
     def add(total: measures.ExactSum, block: Block) -> None:
         total.add(values(block) * (1.0 if block.weights is None else block.weights))
 
-    return float(weighted_mean(visit, add, *extras))
+    return float(weighted_mean(visit, add, *extras, apart=apart))
 
 
 def highest_of(visit: Visit, values: Callable[[Block], Any]) -> float:
-    return float(max(visit(lambda blocks: max(np.max(values(block)) for block in blocks))))
+    shares = visit(lambda blocks: max(np.max(values(block)) for block in blocks), apart=True)
+    return float(max(shares))

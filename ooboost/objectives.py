@@ -103,7 +103,9 @@ class Objective:
         """From a store's labels to the loss's: the value, 0 or 1, or the class's position."""
         if not self.classes:
             return stored
-        if self.target.kind != "text":
+        if self.target.kind != "text" and len(self.classes) == 2:
+            stored = (stored > float(self.classes[0])).astype(float)
+        elif self.target.kind != "text":
             stored = np.searchsorted(np.array(self.classes, float), stored).astype(float)
         return 1 - stored if self.positive == 0 else stored
 

@@ -7,6 +7,7 @@ _Array = NDArray[Any]
 class Frontier:
     nodes: _Array
     growth: _Array
+    flat_sets: _Array
     level_sets: _Array
     lefts: _Array
     size: int
@@ -21,7 +22,7 @@ class Frontier:
         n_slots: int,
         n_builds: int,
     ) -> None: ...
-    def restart(self, likely_gain: float) -> None: ...
+    def restart(self, likely_gain: float, daring: float) -> None: ...
     def ends(self) -> tuple[_Array, int, _Array]: ...
     def weakest_gain(self) -> float: ...
     def compact(

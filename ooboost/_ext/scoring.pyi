@@ -7,6 +7,8 @@ _Array = NDArray[Any]
 BLOCK_ROWS: int
 BLOCK_BYTES_A_FEATURE: int
 
+def can_score(matrix: _Array) -> bool: ...
+
 class Scorer:
     tree_depths: _Array
     def __init__(
@@ -22,6 +24,14 @@ class Scorer:
         self,
         columns: Any,
         n_features: int,
+        margins: _Array | None,
+        leaves: _Array | None,
+        n_threads: int,
+    ) -> None: ...
+    def score_matrix(
+        self,
+        matrix: _Array,
+        positions: _Array,
         margins: _Array | None,
         leaves: _Array | None,
         n_threads: int,

@@ -40,7 +40,7 @@ def best_intercept(
         )
         if not has_offsets:
             return guess
-    visit(_mark_as_one_leaf, MARKS)
+    visit(_mark_as_one_leaf, MARKS, apart=True)
     if loss.has_log_link:
         scale = mean_of(visit, lambda block: measures.exps(block.margins[0]))
         guess = measures.logs(np.maximum([mean_of(visit, lambda b: b.labels) / scale], 1e-300))
@@ -59,7 +59,10 @@ def class_shares(visit: Visit, objective: Objective, positive_weight: float) -> 
         sums, unweighted = [measures.ExactSum() for _ in range(n_classes)], np.zeros(n_classes, int)
         for block in blocks:
             codes = block.labels.astype(np.int16)
-            counts = np.bincount(codes, minlength=n_classes)
+            if n_classes == 2:
+                counts = np.array([len(codes), 0]) + np.count_nonzero(codes) * np.array([-1, 1])
+            else:
+                counts = np.bincount(codes, minlength=n_classes)
             if block.weights is None:
                 unweighted += counts
                 continue
@@ -68,7 +71,7 @@ def class_shares(visit: Visit, objective: Objective, positive_weight: float) -> 
                 total.add(weights)
         return [total.value + count for total, count in zip(sums, unweighted.tolist(), strict=True)]
 
-    masses = [sum(each) for each in zip(*visit(weigh), strict=True)]
+    masses = [sum(each) for each in zip(*visit(weigh, apart=True), strict=True)]
     masses[1] *= Fraction(positive_weight)
     whole = sum(masses)
     return np.array([float(each / whole) for each in masses])

@@ -124,7 +124,7 @@ class Boosting:
             leaves = [
                 on_grid(weight * tree.values[tree.is_leaf], self.origin.grid) for tree in trees
             ]
-            self._shard.visit(functools.partial(_add_marked, leaves), MARKS)
+            self._shard.visit(functools.partial(_add_marked, leaves), MARKS, apart=True)
         return trees
 
     def _settle(self, trees: list[Tree]) -> list[Tree]:

@@ -42,7 +42,7 @@ _LEAST_ENTRIES, _MOST_ENTRIES = 1 << 16, 1 << 21
 _LEAST_MODEL_BYTES = 2 * MIB
 _MOST_SLOTS = 4096
 # NumPy's temporaries on one page of labels or margins.
-_WORKING_BYTES = 4 * MIB
+_WORKING_BYTES_A_THREAD = 2 * MIB
 _WINDOW_PAGES_A_THREAD = 8
 # Streaming pays for rows this long, where they are too many for the CPU's caches.
 _LEAST_STREAMED_ROW, _LEAST_STREAMED_BYTES = 14, 24 * MIB
@@ -83,7 +83,8 @@ def _fixed_bytes(params: Params, n_threads: int, n_shards: int) -> int:
     exact = _LEAST_ENTRIES * EXACT_BYTES_AN_ENTRY * (params.tree_method == "exact")
     loss = named_loss(params)
     refit = (3 + n_threads) * MIB * (loss is not None and loss.has_no_curvature)
-    return _WORKING_BYTES + 2 * REPLAY_BYTES + scratch + metrics + exact + refit
+    working = max(2, n_threads) * _WORKING_BYTES_A_THREAD
+    return working + 2 * REPLAY_BYTES + scratch + metrics + exact + refit
 
 
 def suits_streaming(training: Footprint, n_threads: int) -> bool:

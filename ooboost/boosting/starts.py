@@ -36,7 +36,7 @@ def set_origin(shard: Shard, origin: Origin) -> None:
         for block in blocks:
             block.margins[:] = origin.margins(block.offsets, block.exposures)
 
-    shard.visit(fill, OFFSETS, EXPOSURES)
+    shard.visit(fill, OFFSETS, EXPOSURES, apart=True)
 
 
 def features_off_the_cuts(forest: Forest, bins: Bins) -> list[int]:
@@ -124,7 +124,7 @@ class StartingMargins:
             set_origin(shard, self._earlier.origin)
             shard.add_trees(self._earlier.additive)
         else:
-            shard.visit(self._read)
+            shard.visit(self._read, apart=True)
             self.close()
 
     def _read(self, blocks: Iterable[Block]) -> None:

@@ -84,11 +84,15 @@ class Watcher:
         finish = functools.partial(objective.margins, intercept=self._intercept, n_rounds=n_rounds)
 
         def visit(
-            shard: Shard, work: Callable[[Iterable[Block]], Result], *extras: str
+            shard: Shard,
+            work: Callable[[Iterable[Block]], Result],
+            *extras: str,
+            apart: bool = False,
         ) -> list[Result]:
             return shard.visit(
                 lambda blocks: work(each._replace(margins=finish(each.margins)) for each in blocks),
                 *extras,
+                apart=apart,
             )
 
         for name, shard in self._watched.items():

@@ -43,6 +43,7 @@ class CpuShard:
     def __init__(self, state: RowState, workspace: Workspace, resources: Resources) -> None:
         self._state, self._n_threads = state, resources.n_threads
         self.n_rows = state.store.n_rows
+        self.has_cheap_sweeps = state.is_all_resident and state.store.bins.implied is None
         self._spans = SpanTable(len(state.pages), workspace.span_bytes, resources)
         self._scratch = np.empty((self._n_threads, SCRATCH_BYTES), np.uint8)
         n_builds = workspace.n_builds
@@ -71,7 +72,11 @@ class CpuShard:
             self._probed = np.unique(np.linspace(0, stop - 1, _PROBED_PAGES).astype(np.int64))
         return self._probed
 
-    def visit(self, work: Callable[[Iterable[Block]], Result], *extras: str) -> list[Result]:
+    def visit(
+        self, work: Callable[[Iterable[Block]], Result], *extras: str, apart: bool = False
+    ) -> list[Result]:
+        if apart:
+            return self._state.each_block(lambda block: work([block]), *extras)
         return [work(self._state.blocks(*extras))]
 
     def compute_gradients(self, recipe: Recipe, sample: Sample) -> Spreads:
@@ -83,7 +88,7 @@ class CpuShard:
             )
             for each in state.sweep(MARGINS, LABELS, WEIGHTS, MARKS)
         ]
-        return merge_spreads(np.concatenate(spreads))
+        return merge_spreads(spreads[0] if len(spreads) == 1 else np.concatenate(spreads))
 
     def start_tree(self, planes: Planes, fixed: FixedPoint) -> None:
         self._planes, self._fixed = planes, fixed
@@ -129,9 +134,12 @@ class CpuShard:
     def finish_tree(self, ending: Ending, values: Floats, marks: bool) -> None:
         state, planes = self._state, self._planes
         self._spans.reserve(len(ending.splits.nodes))
-        progress = (ending.n_applied, ending.settled, planes.is_sampled, planes.output)
+        splits, n_applied = ending.splits, ending.n_applied
+        if not planes.is_sampled:
+            splits = Splits(splits.nodes, splits.level_sets, splits.chosen[n_applied:])
+        progress = (n_applied * planes.is_sampled, ending.settled, planes.is_sampled, planes.output)
         for layout, runs in self._sweep(state, (CODES, ORDER, VALUES, MARKS if marks else MARGINS)):
-            found, _tables = self._routes(ending.splits, layout)
+            found, _tables = self._routes(splits, layout)
             finder = LeafFinder(found, values, state, marks, self._scratch)
             for pages, spans in runs:
                 finder.finish_tree(pages, spans, state.order, *progress)

@@ -23,8 +23,10 @@ _ROOT, _NONE = np.zeros(1, np.int32), np.zeros(0, np.int32)
 _UNLIMITED = 2**30
 # A split is likely to stay in a leaf-wise tree if it gains this share of the last tree's weakest.
 _LIKELY_SHARE = 0.8
+# Where a sweep costs only what its nodes do, this share of the doubtful picks is expanded in one.
+_DARING_ON_FEW_ROWS, _DARING_ON_MANY = 0.45, 0.25
 # With fewer rows, building the larger child by mistake costs less than asking which one it is.
-_LEAST_ROWS_TO_PROBE = 100_000
+_MANY_ROWS = 100_000
 _ENTRIES_AN_INTERVAL = 16
 EXACT_BYTES_AN_ENTRY = 2 * ENTRY_BYTES + INTERVAL_BYTES // _ENTRIES_AN_INTERVAL + 1
 
@@ -74,6 +76,8 @@ class Grower:
         self.histograms = np.empty(shape, np.int64)
         self._first_bins = slice(bins.counts[0])
         self._weakest_gains: dict[int, float] = {}
+        self._daring = _DARING_ON_MANY if shard.n_rows >= _MANY_ROWS else _DARING_ON_FEW_ROWS
+        self._daring = self._daring if shard.has_cheap_sweeps else 1.0
         directions, groups = constraints.directions, constraints.groups
         self._finder = SplitFinder(bins, self.histograms, width, directions, params, n_threads)
         self._chooser = self._refiner = None
@@ -92,7 +96,7 @@ class Grower:
         Without a rate, it marks each row with its leaf's position among the tree's leaves.
         """
         frontier, shard = self._frontier, self._shard
-        frontier.restart(_LIKELY_SHARE * self._weakest_gains.get(output, 0.0))
+        frontier.restart(_LIKELY_SHARE * self._weakest_gains.get(output, 0.0), self._daring)
         if self._chooser is not None:
             self._chooser.start_tree(key)
         needs_counts = self._params.min_child_samples > 1 and not fixed.counts_rows
@@ -107,7 +111,7 @@ class Grower:
         self._finder.start_tree(fixed, squares * fixed.hessian_scale / max(1, hessian), has_tally)
         self._search(_ROOT, _ROOT - 1)
         # Hessians mislead: where positives are rare, a few risky rows outweigh many safe ones.
-        probes = not fixed.counts_rows and shard.n_rows >= _LEAST_ROWS_TO_PROBE
+        probes = not fixed.counts_rows and shard.n_rows >= _MANY_ROWS
         while (parents := frontier.next_parents()) is not None:
             splits = self._splits(parents)
             sides = shard.estimate_sides(splits) if probes else None
@@ -127,7 +131,7 @@ class Grower:
                 f"There is room for trees of {self._most_nodes:,} nodes, and this one needs more. "
                 f"{remedy} max_depth or max_leaves."
             )
-        return Splits(frontier.nodes[: frontier.size], frontier.level_sets.ravel(), chosen)
+        return Splits(frontier.nodes[: frontier.size], frontier.flat_sets, chosen)
 
     def _search(self, nodes: Ids, subtracted: Ids) -> None:
         frontier, finder, refiner = self._frontier, self._finder, self._refiner

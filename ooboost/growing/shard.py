@@ -91,8 +91,12 @@ class Shard(Protocol):
     """What it finds is a sum or an extreme, so the answers of several shards can be merged."""
 
     n_rows: int
+    # Whether a sweep's cost follows its nodes' rows, and not all the rows.
+    has_cheap_sweeps: bool
 
-    def visit(self, work: Callable[[Iterable[Block]], Result], *extras: str) -> list[Result]:
+    def visit(
+        self, work: Callable[[Iterable[Block]], Result], *extras: str, apart: bool = False
+    ) -> list[Result]:
         """See `Visit`. The work may write on the margins and the marks."""
 
     def compute_gradients(self, recipe: Recipe, sample: Sample) -> Spreads:
@@ -163,7 +167,7 @@ def sum_bins(shard: Shard, histograms: Histograms, are_signed: bool = False) -> 
                 pairs.real = hash_rows(0, block.first_row, len(pairs)).view(np.int16)[::4]
 
     root = np.zeros(1, np.int32)
-    shard.visit(sign, MARKS)
+    shard.visit(sign, MARKS, apart=True)
     shard.start_tree(Planes(), COUNTING)
     no_splits = Splits(np.zeros(1, NODE), np.zeros(1, np.uint8), root[:0])
     shard.sum_nodes(no_splits, root, histograms, root)

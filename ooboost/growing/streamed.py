@@ -36,6 +36,7 @@ class StreamedShard(CpuShard):
     ) -> None:
         super().__init__(state, workspace, resources)
         self._drawn, self._counts = drawn, RowCounts()
+        self.has_cheap_sweeps = False
         n_bytes = THREAD_BYTES + workspace.n_builds * staging_bytes(state.footprint.n_tiles)
         memory = np.zeros((self._n_threads, n_bytes), np.uint8)
         self._streams = {layout: StreamedSweep(own, memory) for layout, own in self._cells.items()}

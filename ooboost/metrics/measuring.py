@@ -39,7 +39,7 @@ class _Measurer:
     def measure(self, metric: Metric) -> float:
         objective = self._objective
         if not isinstance(metric, str):
-            return mean_of(self._visit, functools.partial(self._call, metric))
+            return mean_of(self._visit, functools.partial(self._call, metric), apart=False)
         if family_of(metric) == "ndcg":
             return self._ndcg(int(metric.partition("@")[2] or MAX_GROUP_ROWS))
         formulas: dict[str, Callable[[], float]] = {
@@ -96,7 +96,9 @@ class _Measurer:
                     weights = np.maximum.reduceat(weights, starts[:-1])
                 yield Block(found[None], found, weights)
 
-        def visit_groups(work: Callable[[Iterable[Block]], Result], *_: str) -> list[Result]:
+        def visit_groups(
+            work: Callable[[Iterable[Block]], Result], *_: str, apart: bool = False
+        ) -> list[Result]:
             return self._visit(lambda blocks: work(by_group(blocks)), GROUPS)
 
         return mean_of(visit_groups, lambda block: block.labels)

@@ -22,12 +22,13 @@ from ooboost.metrics.measuring import measure
 from ooboost.model.ensemble import Ensemble, History, read_ensemble, write_ensemble
 from ooboost.model.inputs import open_for
 from ooboost.model.scorer import Scorer
+from ooboost.model.shortcuts import Shortcuts
 from ooboost.params import COLUMNS, ROLES, SCORE_GROUPS, WATCHING, Params, settle
 from ooboost.progress import Progress, showing_progress
 from ooboost.readers import Kind
 from ooboost.readers.arrays import text_array
 from ooboost.readers.writers import WRITER_MEMORY, open_writer, output_format, to_arrow
-from ooboost.resources import Resources
+from ooboost.resources import Resources, usable_cpus
 from ooboost.schema import Label
 from ooboost.store.columns import NO_ROWS
 from ooboost.store.encoding import Encoder, request_rows, role_numbers
@@ -36,6 +37,7 @@ from ooboost.store.spool import Spool
 from ooboost.store.store import LABELS
 
 _SHIFTS = ("offset", "exposure")
+_FEW_ROWS = 256
 
 
 class Model:
@@ -100,20 +102,34 @@ class Model:
         """One result a row, or one row of results where there is one a class or a tree."""
         if (n_rounds := options.pop("n_rounds", None)) is not None:
             return self.truncate(n_rounds).predict(data, output, **options)
+        n_columns = len(self._scorer.column_names(output))
+        if options.keys() <= {"n_threads"} and (matrix := self._shortcuts.matrix_in(data)):
+            # Finding the CPUs would take longer than scoring a few rows.
+            asked = settle(options, SCORE_GROUPS, "predict").n_threads if options else None
+            n_threads = asked or (usable_cpus() if len(matrix) > _FEW_ROWS else 1)
+            slices = self._scorer.slices(matrix, {}, output, n_threads)
+            return self._gather(slices, len(matrix), n_columns, output)
         params, roles = _settle(options, _SHIFTS, "predict")
         resources = Resources(params)
-        n_columns = len(self._scorer.column_names(output))
         table = self._open(data, output, params, roles)
-        labels = np.array(self.classes, object if self._has_text_labels else None)
-        dtype = {"label": labels.dtype, "leaf": np.dtype(np.int32)}.get(output, np.dtype(float))
-        results, n_rows = np.empty((table.source.n_rows or 0, n_columns), dtype), 0
         with showing_progress(params.verbose):
-            for _, scores in self._stream(table, output, (), 0, resources):
-                start, n_rows = n_rows, n_rows + scores.shape[1]
-                if n_rows > len(results):
-                    # In place, since a copy would hold the results twice.
-                    results.resize((n_rows, n_columns), refcheck=False)
-                results[start:n_rows] = (labels[scores] if output == "label" else scores).T
+            stream = self._stream(table, output, (), 0, resources)
+            return self._gather(stream, table.source.n_rows or 0, n_columns, output)
+
+    def _gather(
+        self, stream: Iterator[tuple[Any, NDArray[Any]]], room: int, n_columns: int, output: str
+    ) -> NDArray[Any]:
+        dtype: Any = np.int32 if output == "leaf" else float
+        if output == "label":
+            labels = np.array(self.classes, object if self._has_text_labels else None)
+            dtype = labels.dtype
+        results, n_rows = np.empty((room, n_columns), dtype), 0
+        for _, scores in stream:
+            start, n_rows = n_rows, n_rows + scores.shape[1]
+            if n_rows > len(results):
+                # In place, since a copy would hold the results twice.
+                results.resize((n_rows, n_columns), refcheck=False)
+            results[start:n_rows] = (labels[scores] if output == "label" else scores).T
         return results[:n_rows, 0] if n_columns == 1 and output != "leaf" else results[:n_rows]
 
     def predict_to(
@@ -199,6 +215,10 @@ class Model:
     @functools.cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self.ensemble)
+
+    @functools.cached_property
+    def _shortcuts(self) -> Shortcuts:
+        return Shortcuts(self.ensemble.schema, self._scorer.features)
 
     @property
     def _has_text_labels(self) -> bool:

@@ -13,6 +13,7 @@ from ooboost.blocks import EXPOSURES, OFFSETS, Floats
 from ooboost.errors import ParameterError
 from ooboost.model.ensemble import Ensemble
 from ooboost.model.lanes import MOST_LEAVES, plan_lanes
+from ooboost.model.shortcuts import Matrix
 from ooboost.resources import MIB
 from ooboost.store.columns import Columns
 
@@ -24,6 +25,8 @@ SUMS = "sums"
 _SLICE_BYTES = 2 * MIB
 _WALKS_A_THREAD = 4_000_000
 _LEAST_ROWS = 256
+
+Rows = Columns | Matrix
 
 
 class Scorer:
@@ -41,7 +44,7 @@ class Scorer:
         starts, outputs = (forest.trees[name].copy() for name in ("start", "output"))
         values = forest.values if (forest.trees["weight"] == 1).all() else forest.contributions
         self._kernel = scoring.Scorer(nodes, forest.level_sets, values, starts, outputs)
-        self._n_lanes = 0
+        self._n_lanes, self._n_rounds = 0, forest.n_rounds
         is_small = forest.sizes.min() < 2 * MOST_LEAVES
         if is_small and (plan := plan_lanes(nodes, starts, self._kernel.tree_depths, len(used))):
             self._kernel.use_lanes(plan)
@@ -74,7 +77,7 @@ class Scorer:
         return ["prediction"]
 
     def slices(
-        self, columns: Columns, numbers: Mapping[str, Floats], output: str, n_threads: int
+        self, columns: Rows, numbers: Mapping[str, Floats], output: str, n_threads: int
     ) -> Iterator[tuple[slice, NDArray[Any]]]:
         """Results are [column, row]. A label is its position among the classes.
 
@@ -82,25 +85,31 @@ class Scorer:
         """
         by_time = _WALKS_A_THREAD * n_threads // len(self._ensemble.forest)
         step = max(_LEAST_ROWS, min(by_time, _SLICE_BYTES // self._row_bytes(output)))
-        for start in range(0, columns.n_rows, step):
+        for start in range(0, len(columns), step):
             rows = slice(start, start + step)
             own = {part: each[rows] for part, each in numbers.items()}
-            yield rows, self.score(columns.slice(start, start + step), own, output, n_threads)
+            yield rows, self.score(columns[rows], own, output, n_threads)
 
     def score(
-        self, columns: Columns, numbers: Mapping[str, Floats], output: str, n_threads: int
+        self, columns: Rows, numbers: Mapping[str, Floats], output: str, n_threads: int
     ) -> NDArray[Any]:
-        ensemble, n_rows = self._ensemble, columns.n_rows
+        ensemble = self._ensemble
         if output == "leaf":
-            leaves = np.empty((len(ensemble.forest), n_rows), np.int32)
-            self._kernel.score(columns, len(self.features), None, leaves, n_threads)
+            leaves = np.empty((len(ensemble.forest), len(columns)), np.int32)
+            self._run_kernel(columns, None, leaves, n_threads)
             return leaves
         objective, origin = ensemble.objective, ensemble.origin
-        margins = np.empty((objective.n_outputs, n_rows))
+        margins = np.empty((objective.n_outputs, len(columns)))
         margins[:] = origin.margins(numbers.get(OFFSETS), numbers.get(EXPOSURES))
-        self._kernel.score(columns, len(self.features), margins, None, n_threads)
+        self._run_kernel(columns, margins, None, n_threads)
         if output != SUMS:
-            margins = objective.margins(margins, origin.intercept, ensemble.forest.n_rounds)
+            margins = objective.margins(margins, origin.intercept, self._n_rounds)
         if output == "label":
             return objective.likeliest(margins)[None]
         return margins if output in ("margin", SUMS) else objective.response(margins, n_threads)
+
+    def _run_kernel(self, columns: Rows, margins: Any, leaves: Any, n_threads: int) -> None:
+        if isinstance(columns, Columns):
+            self._kernel.score(columns, len(self.features), margins, leaves, n_threads)
+        else:
+            self._kernel.score_matrix(columns.values, columns.positions, margins, leaves, n_threads)

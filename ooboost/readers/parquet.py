@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -23,7 +24,7 @@ from ooboost.readers.part import (
     typed_field,
     varies_in_size,
 )
-from ooboost.readers.runtime import arrow_memory
+from ooboost.readers.runtime import arrow_memory, one_ahead
 from ooboost.readers.source import Kind, Request
 
 _LOCAL_BUFFER = 1 << 16
@@ -50,6 +51,17 @@ class ParquetPart(Part):
         return {"Format": "Parquet"}
 
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
+        with (
+            contextlib.closing(self._decode(wanted, request)) as decoded,
+            one_ahead(decoded, self._overlaps(wanted, request)) as chunks,
+        ):
+            yield from chunks
+
+    def _overlaps(self, wanted: Wanted, request: Request) -> bool:
+        row_bytes = sum(decoded_width(self.fields[name].type) for name in wanted)
+        return request.n_threads > 1 and (self.n_rows or 0) > rows_per_chunk(request, row_bytes)
+
+    def _decode(self, wanted: Wanted, request: Request) -> Generator[Chunk]:
         fixed_bytes = sum(decoded_width(self.fields[name].type) for name in wanted)
         with reading(self.name), self._location.open() as file:
             footer = pq.read_metadata(file)
@@ -85,6 +97,7 @@ class ParquetPart(Part):
             )
         parsed_footer = _PARSED_FOOTER_GROWTH * footer.serialized_size
         converting = conversion_memory(self, wanted, request)
+        converting += request.batch_bytes * self._overlaps(wanted, request)
         return arrow_memory(request.n_threads) + parsed_footer + decoders + converting
 
     def _dictionary_columns(self, footer: pq.FileMetaData, wanted: Wanted) -> list[str]:

@@ -22,8 +22,11 @@ class Columns:
     dense_features: NDArray[np.int32]
     sparse: SparseRows | None = None
 
-    def slice(self, start: int, stop: int) -> Columns:
-        stop = min(stop, self.n_rows)
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def __getitem__(self, rows: slice) -> Columns:
+        start, stop, _ = rows.indices(self.n_rows)
         if stop - start == self.n_rows:
             return self
         dense = [column[start:stop] for column in self.dense]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,16 @@ from numpy.typing import NDArray
 
 from ooboost._ext import survey
 from ooboost._ext.cuts import choose_gaps
+from ooboost._ext.threads import run_each
 from ooboost.blocks import Floats
 from ooboost.params import DEFAULT_BINS
 from ooboost.readers import Sparsity
 from ooboost.store.columns import Columns
-from ooboost.store.sample import RowSample, sample_memory
+from ooboost.store.sample import SORTING_THREADS, RowSample, sample_memory
 
 Counts = NDArray[np.int64]
+# Some features, their values end to end, where each one's start, and how many more zeros it has.
+_Group = tuple[NDArray[np.intp], Floats, Counts, Counts]
 
 # In a very wide table, fewer distinct values of each feature are remembered.
 _MOST_DISTINCT, _LEAST_DISTINCT = 1 << 22, 8
@@ -48,7 +50,7 @@ class NumberSurvey:
 
     def add(self, numeric: Columns, n_threads: int) -> None:
         self._distinct.add(numeric, n_threads)
-        self._sample.add(numeric)
+        self._sample.add(numeric, n_threads)
         self._n_rows += numeric.n_rows
 
     def count_blanks(self) -> tuple[Counts, Counts]:
@@ -70,7 +72,7 @@ class NumberSurvey:
         sizes = self._distinct.tallies["n_distinct"]
         return np.repeat(np.arange(len(sizes)), sizes), self._distinct.values()
 
-    def choose_cuts(self) -> tuple[Floats, Counts]:
+    def choose_cuts(self, n_threads: int) -> tuple[Floats, Counts]:
         """The cuts of the numeric features, end to end, and how many each has."""
         tallies = self._distinct.tallies
         n_zeros, n_missing = self.count_blanks()
@@ -83,10 +85,21 @@ class NumberSurvey:
         n_bins = self._allow_bins(n_distinct, self._n_rows - n_zeros - n_missing)
         n_bins = np.maximum(1, n_bins - has_lowest - has_highest)
 
-        found = [
-            (features, *choose_gaps(values, starts, zeros + has_zero[features], n_bins[features]))
-            for features, values, starts, zeros in self._values(n_distinct > n_bins)
-        ]
+        def choose(group: _Group) -> tuple[NDArray[Any], ...]:
+            features, values, starts, zeros = group
+            gaps = choose_gaps(values, starts, zeros + has_zero[features], n_bins[features])
+            return features, *gaps
+
+        # The distinct values lend the sample some rare ones that it may have missed.
+        distinct, needs_sample = self._distinct.values(), n_distinct > n_bins
+        lent = np.r_[0, np.cumsum(tallies["n_distinct"])]
+        self._sample.close(n_threads)
+        found = run_each(
+            lambda each: choose(self._dense_values(each, distinct[lent[each] : lent[each + 1]])),
+            np.flatnonzero(needs_sample & ~self._sparsity.is_sparse).tolist(),
+            min(n_threads, SORTING_THREADS),
+        )
+        found.append(choose(self._other_values(distinct, needs_sample)))
         features, lows, highs, counts = map(np.concatenate, zip(*found, strict=True))
         # Infinities get cuts of their own.
         owners = np.r_[
@@ -110,21 +123,18 @@ class NumberSurvey:
             allowed[is_thin] = np.minimum(shares, self._max_bins)
         return allowed
 
-    def _values(self, needs_sample: NDArray[np.bool_]) -> Iterator[tuple[NDArray[Any], ...]]:
-        """Groups of features: their values end to end, where each one's start, and more zeros.
+    def _dense_values(self, feature: int, lent: Floats) -> _Group:
+        sample = self._sample.column(feature)
+        # What it is lent has come from a column of this type, and short numbers sort faster.
+        own_type = np.promote_types(sample.dtype, np.float32)
+        values = np.concatenate([sample[np.isfinite(sample)], lent.astype(own_type)])
+        values.sort()
+        starts = np.array([0, len(values)])
+        return np.array([feature]), values.astype(float), starts, np.zeros(1, np.int64)
 
-        The distinct values lend the sample some rare ones that it may have missed.
-        """
-        distinct, sizes = self._distinct.values(), self._distinct.tallies["n_distinct"]
-        starts = np.r_[0, np.cumsum(sizes)]
+    def _other_values(self, distinct: Floats, needs_sample: NDArray[np.bool_]) -> _Group:
+        sizes = self._distinct.tallies["n_distinct"]
         is_alone = needs_sample & ~self._sparsity.is_sparse
-        for feature in np.flatnonzero(is_alone):
-            sample = self._sample.column(int(feature))
-            lent = distinct[starts[feature] : starts[feature + 1]]
-            values = np.concatenate([sample[np.isfinite(sample)], lent])
-            values.sort()
-            yield np.array([feature]), values, np.array([0, len(values)]), np.zeros(1, np.int64)
-
         owners, sample = self._sample.entries()
         n_absent = self._sample.n_rows - np.bincount(owners, minlength=len(sizes))
         is_used = needs_sample[owners] & np.isfinite(sample)
@@ -132,7 +142,7 @@ class NumberSurvey:
         values = np.r_[distinct, sample[is_used]][np.argsort(owners, kind="stable")]
         sizes = np.bincount(owners, minlength=len(sizes))
         others = np.flatnonzero(~is_alone)
-        yield (
+        return (
             others,
             values[np.repeat(~is_alone, sizes)],
             np.r_[0, np.cumsum(sizes[others])],

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ooboost.blocks import MARKS, Block
+from ooboost._ext.threads import run_each
+from ooboost.blocks import MARKS, Block, Result
 from ooboost.errors import DataError
 from ooboost.objectives import Objective
 from ooboost.resources import MIB, Resources, require_disk
@@ -55,7 +56,8 @@ class RowState(PagedRows):
         window_bytes: int,
         resources: Resources,
     ) -> None:
-        self.store, self.footprint = store, footprint
+        self.store, self.footprint, self._n_threads = store, footprint, resources.n_threads
+        self._spots = [(each, page.first_row) for each in store.segments for page in each.pages()]
         self.is_all_resident = resident_bytes >= footprint.total
         if self.is_all_resident:
             window_bytes = _WINDOW_BYTES_A_THREAD * resources.n_threads
@@ -94,27 +96,36 @@ class RowState(PagedRows):
 
     def blocks(self, *extras: str) -> Iterator[Block]:
         """Each page's rows, as views that last until the next is taken."""
-        store, spots = self.store, self._spots()
-        stored = [part for part in extras if part in store.number_parts]
-        for window in self.sweep(MARGINS, LABELS, WEIGHTS, *extras):
-            for _, _, start, n_rows, _ in self.pages[window.pages].tolist():
-                rows = slice(start, start + n_rows)
-                outputs = slice(start * self.n_outputs, rows.stop * self.n_outputs)
-                spot = next(spots) if stored else None
-                own = {
-                    part: store.read_numbers(spot[0], part, spot[1], n_rows)
-                    for part in stored
-                    if spot
-                }
-                if MARKS in extras:
-                    pairs = self.gradients.view(np.int32).reshape(-1, 2)
-                    own[MARKS] = pairs[outputs].reshape(-1, n_rows, 2)
-                margins = self.margins[outputs].reshape(-1, n_rows)
-                weights = None if self.weights is None else self.weights[rows]
-                yield Block(margins, self.labels[rows], weights, **own, first_row=start)
+        for pages in self._block_windows(extras):
+            yield from (self._block(page, extras) for page in pages)
 
-    def _spots(self) -> Iterator[tuple[Segment, int]]:
-        return ((each, page.first_row) for each in self.store.segments for page in each.pages())
+    def each_block(self, work: Callable[[Block], Result], *extras: str) -> list[Result]:
+        """Threads share the blocks."""
+        return self._each_page(lambda page: work(self._block(page, extras)), extras)
+
+    def _each_page(self, work: Callable[[int], Result], extras: Sequence[str]) -> list[Result]:
+        windows = self._block_windows(extras)
+        return [each for pages in windows for each in run_each(work, pages, self._n_threads)]
+
+    def _block_windows(self, extras: Sequence[str]) -> Iterator[range]:
+        for window in self.sweep(MARGINS, LABELS, WEIGHTS, *extras):
+            yield range(window.pages.start, window.pages.stop)
+
+    def _block(self, page: int, extras: Sequence[str]) -> Block:
+        _, _, start, n_rows, _ = self.pages[page].item()
+        rows, (segment, first) = slice(start, start + n_rows), self._spots[page]
+        outputs = slice(start * self.n_outputs, rows.stop * self.n_outputs)
+        own = {
+            part: self.store.read_numbers(segment, part, first, n_rows)
+            for part in extras
+            if part in self.store.number_parts
+        }
+        if MARKS in extras:
+            pairs = self.gradients.view(np.int32).reshape(-1, 2)
+            own[MARKS] = pairs[outputs].reshape(-1, n_rows, 2)
+        margins = self.margins[outputs].reshape(-1, n_rows)
+        weights = None if self.weights is None else self.weights[rows]
+        return Block(margins, self.labels[rows], weights, **own, first_row=start)
 
     def page_values(self) -> Iterator[PageValues]:
         for segment in self.store.segments:
@@ -125,7 +136,9 @@ class RowState(PagedRows):
 
     def load_labels(self, objective: Objective) -> None:
         store = self.store
-        for block, (segment, start) in zip(self.blocks(), self._spots(), strict=True):
+
+        def load(page: int) -> None:
+            block, (segment, start) = self._block(page, ()), self._spots[page]
             labels = objective.encode(store.read_numbers(segment, LABELS, start, len(block.labels)))
             # Kernels index by class.
             if objective.classes and not 0 <= labels.min() <= labels.max() < len(objective.classes):
@@ -140,6 +153,8 @@ class RowState(PagedRows):
             block.labels[:] = labels
             if block.weights is not None:
                 block.weights[:] = store.read_numbers(segment, WEIGHTS, start, len(labels))
+
+        self._each_page(load, ())
 
 
 def _lay_out(

@@ -102,7 +102,10 @@ class Survey:
     def finish(self, precedent: Precedent | None = None) -> Findings:
         n_zeros, n_missing = self._numbers.count_blanks()
         kept = precedent and precedent.bins
-        cuts, cut_counts = (kept.cuts, kept.cut_counts) if kept else self._numbers.choose_cuts()
+        n_threads = self._resources.n_threads
+        cuts, cut_counts = (
+            (kept.cuts, kept.cut_counts) if kept else self._numbers.choose_cuts(n_threads)
+        )
         ranges = self._numbers.ranges()
         some_values = self._numbers.some_values() if self._keeps_values and not kept else None
         del self._numbers

@@ -87,7 +87,7 @@ class PageWriter:
                 size = offered = self._values.room_for(rows.columns, start, size)
             if self._listing is not None and size:
                 size = self._listing.take_rows(starts[start : start + size + 1], entries)
-            part = rows.columns.slice(start, start + size)
+            part = rows.columns[start : start + size]
             self._binner.fill(part, self._page, self._filled, self._n_threads)
             if self._values is not None:
                 self._values.add(part, self._filled)

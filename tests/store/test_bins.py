@@ -6,8 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ooboost
+from ooboost._ext.binning import Binner
 from ooboost.readers import Levels
+from ooboost.schema import Feature
 from ooboost.store import levels
+from ooboost.store.bins import Bins
+from ooboost.store.packing import Occupancy, pack_layout
 from ooboost.store.columns import Columns
 from ooboost.store.cuts import thresholds_between
 from ooboost.store.sample import RowSample
@@ -56,6 +60,23 @@ def test_cuts_are_sorted_few_enough_and_leave_no_bin_empty(cuts_of, seed, max_bi
     assert np.bincount(np.searchsorted(cuts, column, "right"), minlength=len(cuts) + 1).all()
 
 
+@given(
+    st.lists(st.floats(allow_nan=False), min_size=20, max_size=400, unique=True),
+    st.sampled_from([np.float64, np.float32]),
+)
+def test_binning_equals_a_binary_search(values, dtype):
+    with np.errstate(over="ignore"):
+        cuts = np.unique(np.array(values).astype(dtype)).astype(float)
+        column = np.r_[cuts, np.nextafter(cuts, -np.inf), 0.0, -0.0, np.inf, -np.inf, np.nan]
+    bins = Bins([Feature("x", "number")], cuts, np.array([len(cuts)]))
+    layout = pack_layout(bins, Occupancy(np.ones(1, bool), np.zeros(1, int), np.ones(1)))
+    page = np.zeros((layout.row_bytes, 1024), np.uint8)
+    columns = Columns(len(column), [column], np.zeros(1, np.int32))
+    Binner(layout.placements, bins, np.zeros(1, bool)).fill(columns, page, 0, 1)
+    codes = page.ravel().view(f"u{layout.row_bytes}")[: len(column)]
+    assert codes.tolist() == [*np.searchsorted(cuts, column[:-1], "right"), len(cuts) + 1]
+
+
 def test_a_value_in_one_row_of_many_gets_its_bin(cuts_of):
     column = np.arange(900_000) % 3.0
     column[654_321] = 1.5
@@ -83,7 +104,8 @@ def test_the_sample_does_not_depend_on_batches(batch, known):
     def sampled(size, least_rows):
         sample = RowSample(1, 255, 0, least_rows)
         for rows in np.array_split(np.arange(500_000), range(size, 500_000, size)):
-            sample.add(Columns(len(rows), [rows], np.zeros(1, np.int32)))
+            sample.add(Columns(len(rows), [rows], np.zeros(1, np.int32)), 2)
+        sample.close(2)
         return sample.column(0)
 
     np.testing.assert_array_equal(sampled(batch, known), sampled(500_000, 0))

@@ -42,7 +42,7 @@ class CudaShard(CpuShard):
         budget: int,
     ) -> None:
         super().__init__(state, Workspace(), resources)
-        self._device = device
+        self._device, self.has_cheap_sweeps = device, False
         most_cells = max(window.layout.n_cells for window in state.windows)
         cell_bytes = 16 * workspace.n_builds * workspace.n_planes * most_cells
         self._device_cells, self._host_cells = device.zeros(cell_bytes), device.pinned(cell_bytes)
@@ -51,9 +51,11 @@ class CudaShard(CpuShard):
         self._tiles = {layout: device.upload(layout.tiles) for layout in self._rows.layouts}
         self._counts = RowCounts()
 
-    def visit(self, work: Callable[[Iterable[Block]], Result], *extras: str) -> list[Result]:
+    def visit(
+        self, work: Callable[[Iterable[Block]], Result], *extras: str, apart: bool = False
+    ) -> list[Result]:
         self._rows.fetch([MARGINS, *[MARKS] * (MARKS in extras)])
-        return super().visit(work, *extras)
+        return super().visit(work, *extras, apart=apart)
 
     def compute_gradients(self, recipe: Recipe, sample: Sample) -> Spreads:
         device, n_outputs = self._device, self._state.n_outputs
