@@ -23,6 +23,13 @@
 #define oob_prefetch(address) __builtin_prefetch((address), 0, 3)
 #define oob_prefetch_far(address) __builtin_prefetch((address), 0, 2)
 
+/* For memory that is about to be read and then written. In a mapped file, a read would map a large
+   page read-only, and then each small page in it would fault again. */
+static inline void oob_claim(void *start, int64_t n_bytes) {
+    for (uintptr_t at = (uintptr_t)start; at < (uintptr_t)start + n_bytes; at = (at | 4095) + 1)
+        __atomic_fetch_add((volatile uint8_t *)at, 0, __ATOMIC_RELAXED);
+}
+
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "ooboost's kernels and file formats are little-endian"
 #endif

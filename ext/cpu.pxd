@@ -15,6 +15,7 @@ cdef extern from "cpu.h" nogil:
 
     void prefetch "oob_prefetch"(const void* address)
     void prefetch_far "oob_prefetch_far"(const void* address)  # into L2, but not L1
+    void claim "oob_claim"(void* start, int64_t n_bytes)
     Pair load_pair "oob_load_pair"(const int64_t* address)
     void add_pair "oob_add_pair"(int64_t* address, Pair pair)
     void add_up_pairs "oob_add_up_pairs"(

@@ -4,6 +4,7 @@ import numpy as np
 from cpu cimport dispatched, inlined
 from cython.parallel cimport prange, threadid
 from libc.float cimport FLT_MIN
+from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from losses cimport (
     BLOCK,
@@ -39,7 +40,9 @@ cdef struct Recipe:
     const double* centers
     uint64_t key
     const double* chances
-    int most_times  # 0 where every row is taken
+    int most_times  # 0 where no row is drawn uniformly
+    double sure_size
+    double hessian_worth
 
 
 def compute_gradients(
@@ -61,7 +64,8 @@ def compute_gradients(
     cdef Recipe job = Recipe(
         recipe.rule, recipe.setting, recipe.positive_weight, recipe.is_first_order,
         NULL, draw(sample.key, 0), <double*>first_record(chances, 8),
-        len(chances) * sample.is_partial,
+        len(chances) * (sample.is_partial and not sample.sure_size), sample.sure_size,
+        sample.hessian_worth,
     )
     if recipe.centers is not None:
         job.centers = <double*>first_record(recipe.centers, 8)
@@ -118,9 +122,39 @@ cdef dispatched compute_block(
             derive(job.rule, job.setting, &rows, output, &sums, gradient, hessian)
         for row in range(size if job.is_first_order else 0):
             hessian[row] = 1
-        store(gradient, hessian, rows.weights, size, pairs, spreads)
+        store(gradient, hessian, rows.weights, size, pairs, NULL if job.sure_size else spreads)
         pairs += 2 * rows.stride
         spreads += 2 * SPREAD_SIZE
+    if job.sure_size:
+        draw_by_size(
+            job, &rows, first_row, pairs - 2 * rows.stride * rows.n_outputs,
+            spreads - 2 * SPREAD_SIZE * rows.n_outputs,
+        )
+
+
+cdef inline inlined draw_by_size(
+    const Recipe* job, const Rows* rows, int64_t first_row, float* pairs, int64_t* spreads
+) noexcept nogil:
+    cdef double[BLOCK] gradient, hessian, weights
+    cdef double sure = job.sure_size, worth = job.hessian_worth
+    cdef int64_t row, output, size = rows.size
+    cdef uint64_t key = job.key
+    cdef float* own
+    for row in range(size):
+        weights[row] = 0
+    for output in range(rows.n_outputs):
+        own = pairs + 2 * rows.stride * output
+        for row in range(size):
+            gradient[row], hessian[row] = own[2 * row], worth * own[2 * row + 1]
+            weights[row] += gradient[row] * gradient[row] + hessian[row] * hessian[row]
+    for row in range(size):
+        weights[row] = max(1.0, sure / sqrt(weights[row]))
+        weights[row] = weights[row] if draw_share(key, first_row + row) * weights[row] < 1 else 0.0
+    for output in range(rows.n_outputs):
+        own = pairs + 2 * rows.stride * output
+        for row in range(size):
+            gradient[row], hessian[row] = own[2 * row], own[2 * row + 1]
+        store(gradient, hessian, weights, size, own, spreads + 2 * SPREAD_SIZE * output)
 
 
 cdef inline inlined weigh_by_votes(const Rows* rows, double least, double* weights) noexcept nogil:
@@ -166,8 +200,9 @@ cdef inline inlined store(
     for row in range(size):
         short_gradient[row].value = pairs[2 * row] = <float>gradient[row]
         short_hessian[row].value = pairs[2 * row + 1] = <float>hessian[row]
-    widen_spread(short_gradient, size, spreads)
-    widen_spread(short_hessian, size, spreads + SPREAD_SIZE)
+    if spreads != NULL:
+        widen_spread(short_gradient, size, spreads)
+        widen_spread(short_hessian, size, spreads + SPREAD_SIZE)
 
 
 cdef inline inlined widen_spread(

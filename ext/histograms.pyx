@@ -2,7 +2,7 @@
 import numpy as np
 
 from cells cimport LINE, STEP, Lookahead, Run, add_listed, add_squares, gather, make_tallies
-from cpu cimport prefetch_far
+from cpu cimport claim, prefetch_far
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 from libc.string cimport memcpy
@@ -96,6 +96,7 @@ cdef class OrderedSweep:
     ) noexcept nogil:
         cdef int64_t index, plane, node, n_nodes = self.table.n_nodes
         cdef Lookahead ahead
+        claim(self.state.order + page.first_row, 2 * page.n_rows if self.n_routes else 0)
         for index in range(self.n_routes):
             self.split(page, spans, index, thread)
         self.place_nodes(page, spans, thread)

@@ -1,4 +1,5 @@
 # What becomes of a page's rows once each one's leaf is known.
+from cpu cimport claim
 from libc.stdint cimport int32_t, int64_t, uint16_t
 from pages cimport Page, output_start
 from records cimport first_record
@@ -41,11 +42,13 @@ cdef inline void settle_rows(
     cdef int32_t* marks
     if outcome.marks != NULL:
         marks = outcome.marks + 2 * output_start(page, output, outcome.n_outputs)
+        claim(marks + 2 * start, 8 * (stop - start))
         for row in range(start, stop):
             # A row that was not drawn has a hessian of 0.
             marks[2 * row] = <int32_t>values[leaf_of[row]] ^ -<int32_t>(marks[2 * row + 1] == 0)
         return
     for part in range(width):
         margins = outcome.margins + output_start(page, output + part, outcome.n_outputs)
+        claim(margins + start, 8 * (stop - start))
         for row in range(start, stop):
             margins[row] += values[leaf_of[row] * width + part]

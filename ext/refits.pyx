@@ -1,9 +1,9 @@
 """Sums over rows that are marked with their leaves, from which the leaves get new values.
 
 `marks` is [output, row, 2]. The first is the row's leaf, negated bit by bit if the row was not
-drawn. The second is free for these kernels.
+drawn. Such a row counts only with `takes_all`. The second is free for these kernels.
 """
-from cpu cimport dispatched, inlined
+from cpu cimport claim, dispatched, inlined
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from losses cimport BLOCK, Rows, Softmax, derive, part_of, rows_in, weigh
@@ -22,9 +22,14 @@ cdef union Single:
     int32_t bits
 
 
+cdef inline int32_t leaf_in(int32_t mark, bint takes_all) noexcept nogil:
+    """Negative for a row that does not count."""
+    return mark ^ ((mark >> 31) & -takes_all)
+
+
 def add_derivatives(
-    block, int loss, double setting, double positive_weight, const int64_t[::1] first_leaves,
-    const double[::1] shifts, int64_t[:, :, :, ::1] digits,
+    block, bint takes_all, int loss, double setting, double positive_weight,
+    const int64_t[::1] first_leaves, const double[::1] shifts, int64_t[:, :, :, ::1] digits,
 ):
     """`digits` is [thread, leaf, gradient or hessian, digit]. `shifts` moves a single output."""
     cdef Rows rows = rows_in(block.margins, block.labels, block.weights)
@@ -32,14 +37,14 @@ def add_derivatives(
     cdef int64_t index
     for index in prange((rows.size + BLOCK - 1) // BLOCK, nogil=True, num_threads=digits.shape[0]):
         add_block(
-            loss, setting, positive_weight, part_of(rows, index * BLOCK, BLOCK),
+            takes_all, loss, setting, positive_weight, part_of(rows, index * BLOCK, BLOCK),
             &marks[0, index * BLOCK, 0], &first_leaves[0], &shifts[0], &digits[threadid(), 0, 0, 0],
         )
 
 
 cdef dispatched add_block(
-    int loss, double setting, double positive_weight, Rows rows, const int32_t* marks,
-    const int64_t* first_leaves, const double* shifts, int64_t* digits,
+    bint takes_all, int loss, double setting, double positive_weight, Rows rows,
+    const int32_t* marks, const int64_t* first_leaves, const double* shifts, int64_t* digits,
 ) noexcept nogil:
     cdef double[BLOCK] gradient, hessian, weights, shifted
     cdef Softmax sums
@@ -49,14 +54,14 @@ cdef dispatched add_block(
     weigh(&rows, positive_weight, weights)
     if rows.n_outputs == 1:
         for row in range(rows.size):
-            shifted[row] = rows.margins[row] + shifts[max(0, marks[2 * row])]
+            shifted[row] = rows.margins[row] + shifts[max(0, leaf_in(marks[2 * row], takes_all))]
         rows.margins = shifted
     for output in range(rows.n_outputs):
         derive(loss, setting, &rows, output, &sums, gradient, hessian)
         split_into_digits(gradient, weights, rows.size, places[0], amounts[0])
         split_into_digits(hessian, weights, rows.size, places[1], amounts[1])
         for row in range(rows.size):
-            leaf = marks[2 * (output * rows.stride + row)]
+            leaf = leaf_in(marks[2 * (output * rows.stride + row)], takes_all)
             own = digits + 2 * DIGITS * (first_leaves[output] + max(0, leaf))
             own[places[0][row]] += amounts[0][row] & ~(leaf >> 63)
             own[DIGITS + places[1][row]] += amounts[1][row] & ~(leaf >> 63)
@@ -77,8 +82,8 @@ cdef inline inlined split_into_digits(
 
 
 def count_residuals(
-    block, double weight_scale, const uint32_t[::1] prefixes, int known_bits, int next_bits,
-    int64_t[:, :, ::1] cells,
+    block, bint takes_all, double weight_scale, const uint32_t[::1] prefixes, int known_bits,
+    int next_bits, int64_t[:, :, ::1] cells,
 ):
     """Weighs each leaf's residuals by their next bits, if they begin with the leaf's prefix.
 
@@ -89,14 +94,14 @@ def count_residuals(
     cdef int64_t part, size = (rows.size + cells.shape[0] - 1) // cells.shape[0]
     for part in prange((rows.size + size - 1) // size, nogil=True, num_threads=cells.shape[0]):
         count_rows(
-            part_of(rows, part * size, size), &marks[0, part * size, 0], weight_scale, &prefixes[0],
-            known_bits, next_bits, &cells[part, 0, 0],
+            part_of(rows, part * size, size), &marks[0, part * size, 0], takes_all, weight_scale,
+            &prefixes[0], known_bits, next_bits, &cells[part, 0, 0],
         )
 
 
 cdef dispatched count_rows(
-    Rows rows, int32_t* marks, double weight_scale, const uint32_t* prefixes, int known_bits,
-    int next_bits, int64_t* cells,
+    Rows rows, int32_t* marks, bint takes_all, double weight_scale, const uint32_t* prefixes,
+    int known_bits, int next_bits, int64_t* cells,
 ) noexcept nogil:
     cdef int64_t row, leaf
     cdef uint64_t cell
@@ -105,7 +110,7 @@ cdef dispatched count_rows(
         residual.value = <float>(rows.labels[row] - rows.margins[row]) + <float>0
         marks[2 * row + 1] = residual.bits ^ ((residual.bits >> 31) | <int32_t>0x80000000U)
     for row in range(rows.size):
-        leaf = marks[2 * row]
+        leaf = leaf_in(marks[2 * row], takes_all)
         cell = <uint32_t>marks[2 * row + 1] >> (32 - known_bits - next_bits)
         cell -= <uint64_t>prefixes[max(0, leaf)] << next_bits
         if (cell >> next_bits == 0) & (leaf >= 0):
@@ -119,5 +124,6 @@ def add_marked(double[:, ::1] margins, const int32_t[:, ::1] marks, const double
     cdef int64_t part, row
     with nogil:
         for part in range(values.shape[1]):
+            claim(&margins[part, 0], 8 * marks.shape[0])
             for row in range(marks.shape[0]):
-                margins[part, row] += values[marks[row, 0] ^ (marks[row, 0] >> 31), part]
+                margins[part, row] += values[leaf_in(marks[row, 0], True), part]

@@ -4,7 +4,7 @@ With the rows staged by node, a deep level costs little more than a shallow one.
 """
 import numpy as np
 
-from cpu cimport prefetch_far
+from cpu cimport claim, prefetch_far
 from cython.parallel cimport prange, threadid
 from leaves cimport Outcome, outcome_of, settle_rows
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
@@ -213,6 +213,7 @@ cdef class StreamedSweep:
             &desk.stage, self.table, page, pairs_of(&self.state, page, 0),
             rounded_of(&self.state, page, 0),
         )
+        claim(places, 2 * page.n_rows)
         if self.ordered is not None:
             self.find_places(page, spans, desk)
             memcpy(places, desk.places, 2 * page.n_rows)

@@ -177,6 +177,8 @@ def main() -> None:
 
     DATA is a CSV or Parquet file, a folder, a glob, several of those, or a store.
     """
+    # NumPy would start a thread a core for linear algebra, and they spin while the job begins.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @main.command(cls=_Command)

@@ -81,6 +81,7 @@ _OTHER_SPELLINGS = {
     "reg_alpha": "alpha lambda_l1",
     "reg_lambda": "l2_leaf_reg lambda lambda_l2",
     "seed": "random_seed random_state",
+    "sampling_method": "bootstrap_type data_sample_strategy",
     "separator": "delimiter sep",
     "subsample": "bagging_fraction sub_row",
     "target": "label label_column y",
@@ -96,6 +97,8 @@ _OTHER_VALUES = {
     "metrics=binary_logloss": "logloss",
     "metrics=mlogloss": "logloss",
     "metrics=multi_logloss": "logloss",
+    "sampling_method=goss": "gradient",
+    "sampling_method=gradient_based": "gradient",
     "objective=binary:logistic": "binary",
     "objective=count:poisson": "poisson",
     "objective=multi:softmax": "multiclass",
@@ -236,6 +239,8 @@ class Params:
 
     subsample: float = _param(SAMPLING, 1.0, share(),
         "The chance that a row takes part in a round.")
+    sampling_method: str = _param(SAMPLING, "uniform", one_of("uniform", "gradient"),
+        "With gradient, larger gradients are drawn more often, and leaves are fitted to all rows.")
     bootstrap: bool = _param(SAMPLING, False, checks.FLAG,
         "Draw rows with replacement, each subsample times on average.")
     colsample_bytree: float = _param(SAMPLING, 1.0, share(),
@@ -289,6 +294,10 @@ class Params:
         """0 is no limit."""
         policy_default = DEFAULT_LEAVES if self.grow_policy == "leafwise" else 0
         return policy_default if self.max_leaves is None else self.max_leaves
+
+    @property
+    def draws_by_gradient(self) -> bool:
+        return self.sampling_method == "gradient" and self.subsample < 1
 
     @property
     def roles(self) -> dict[str, Any]:

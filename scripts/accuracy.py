@@ -46,7 +46,7 @@ def read_table(path: Path, task: Task) -> tuple[pd.DataFrame, Any]:
     """In the form that LightGBM needs. ooboost gets the same frame."""
     frame = pd.read_parquet(path).drop(columns=list(task.drop))
     labels = frame.pop(task.target).to_numpy()
-    if task.objective != "squared_error":
+    if task.objective in ("binary", "multiclass"):
         labels = np.unique(labels, return_inverse=True)[1]
     for name, column in frame.items():
         if pd.api.types.is_datetime64_any_dtype(column):

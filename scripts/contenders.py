@@ -46,11 +46,28 @@ def read_matrix(path: Path) -> tuple[Any, NDArray[Any]]:
     if path.suffix == ".npz":
         *arrays, labels = np.load(path).values()
         return scipy.sparse.csr_matrix(tuple(arrays), (len(labels), SPARSE_COLUMNS)), labels
-    table = pq.read_table(path)
+    return matrix_of(pq.read_table(path))
+
+
+def matrix_of(table: Any) -> tuple[Any, NDArray[Any]]:
     matrix = np.empty((table.num_rows, table.num_columns - 1), np.float32, order="F")
     for index, column in enumerate(table.drop_columns("target").columns):
         np.concatenate([each.to_numpy() for each in column.chunks], out=matrix[:, index])
     return matrix, table["target"].to_numpy()
+
+
+def ooboost_options(case: Case) -> dict[str, Any]:
+    return {
+        "n_estimators": case.n_trees,
+        "learning_rate": LEARNING_RATE,
+        "grow_policy": "leafwise" if case.leaves else "depthwise",
+        "max_depth": case.depth,
+        "max_leaves": case.leaves,
+        "max_bins": BINS,
+        "reg_lambda": L2,
+        "min_child_weight": MIN_CHILD_WEIGHT,
+        "n_threads": case.n_threads,
+    }
 
 
 def fit_ooboost(case: Case) -> Fit:
@@ -70,15 +87,7 @@ def fit_ooboost(case: Case) -> Fit:
     model = train(
         *(read_matrix(case.path) if is_sparse else (case.path, "target")),
         memory=SPARSE_BUDGET if is_sparse else None,
-        n_estimators=case.n_trees,
-        learning_rate=LEARNING_RATE,
-        grow_policy="leafwise" if case.leaves else "depthwise",
-        max_depth=case.depth,
-        max_leaves=case.leaves,
-        max_bins=BINS,
-        reg_lambda=L2,
-        min_child_weight=MIN_CHILD_WEIGHT,
-        n_threads=case.n_threads,
+        **ooboost_options(case),
     )
     finished = time.perf_counter()
     if is_sparse:
@@ -89,13 +98,8 @@ def fit_ooboost(case: Case) -> Fit:
     )
 
 
-def fit_xgboost(case: Case) -> Fit:
-    import xgboost
-
-    started = time.perf_counter()
-    rows = xgboost.QuantileDMatrix(*read_matrix(case.path), max_bin=BINS, nthread=case.n_threads)
-    binned = time.perf_counter()
-    params = {
+def xgboost_params(case: Case) -> dict[str, Any]:
+    return {
         "objective": "binary:logistic",
         "tree_method": "hist",
         "eta": LEARNING_RATE,
@@ -107,7 +111,15 @@ def fit_xgboost(case: Case) -> Fit:
         "min_child_weight": MIN_CHILD_WEIGHT,
         "nthread": case.n_threads,
     }
-    model = xgboost.train(params, rows, case.n_trees)
+
+
+def fit_xgboost(case: Case) -> Fit:
+    import xgboost
+
+    started = time.perf_counter()
+    rows = xgboost.QuantileDMatrix(*read_matrix(case.path), max_bin=BINS, nthread=case.n_threads)
+    binned = time.perf_counter()
+    model = xgboost.train(xgboost_params(case), rows, case.n_trees)
     return Fit(started, binned, time.perf_counter(), model.inplace_predict)
 
 

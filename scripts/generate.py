@@ -98,7 +98,7 @@ def _write_sparse(n_rows: int, path: Path, seed: int) -> None:
 SHAPES = {"claims": claims, "dense": _continuous(28), "wide": _continuous(200)}
 
 
-def _chunks(shape: str, n_rows: int, seed: int, with_id: bool) -> Iterator[pa.Table]:
+def chunks(shape: str, n_rows: int, seed: int, with_id: bool) -> Iterator[pa.Table]:
     rows = np.random.default_rng([3, seed])
     step = _CELLS_A_CHUNK // len(SHAPES[shape](1, rows))
     for start in range(0, n_rows, step):
@@ -120,19 +120,19 @@ def write(
     if shape == "sparse":
         _write_sparse(n_rows, draft, seed)
     else:
-        _write_table(shape, _chunks(shape, n_rows, seed, with_id), draft, one_group)
+        _write_table(shape, chunks(shape, n_rows, seed, with_id), draft, one_group)
     draft.replace(path)
 
 
-def _write_table(shape: str, chunks: Iterator[pa.Table], path: Path, one_group: bool) -> None:
-    first = pa.concat_tables(chunks) if one_group else next(chunks)
+def _write_table(shape: str, tables: Iterator[pa.Table], path: Path, one_group: bool) -> None:
+    first = pa.concat_tables(tables) if one_group else next(tables)
     is_csv = path.suffix == ".csv"
     with (
         pyarrow.csv.CSVWriter(path, first.schema)
         if is_csv
         else pq.ParquetWriter(path, first.schema, use_dictionary=shape == "claims")
     ) as writer:
-        for chunk in itertools.chain([first], chunks):
+        for chunk in itertools.chain([first], tables):
             writer.write_table(chunk, None if is_csv else len(chunk))
 
 

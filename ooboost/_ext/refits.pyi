@@ -8,6 +8,7 @@ N_DIGITS: int
 
 def add_derivatives(
     block: Any,
+    takes_all: bool,
     loss: int,
     setting: float,
     positive_weight: float,
@@ -17,6 +18,7 @@ def add_derivatives(
 ) -> None: ...
 def count_residuals(
     block: Any,
+    takes_all: bool,
     weight_scale: float,
     prefixes: _Array,
     known_bits: int,

@@ -16,6 +16,7 @@ from ooboost.boosting.intercepts import best_intercept, class_shares
 from ooboost.boosting.outside import write_own_gradients, write_ranking_gradients
 from ooboost.boosting.refitting import Refitter
 from ooboost.boosting.starts import set_origin
+from ooboost.boosting.thinning import by_gradient
 from ooboost.draws import Purpose, draw_key
 from ooboost.growing.constraints import Constraints
 from ooboost.growing.fixed_point import choose_fixed_point, merge_spreads
@@ -34,7 +35,9 @@ _LEAST_ERROR = 1e-10
 
 def refits_leaves(params: Params, objective: Objective) -> bool:
     is_friedman = params.booster == "friedman" and objective.loss is not Loss.squared_error
-    return is_friedman or objective.loss.has_no_curvature
+    # The others' gradients take more than a row's own margin and label.
+    is_thinned = params.draws_by_gradient and objective.loss not in (Loss.lambdarank, Loss.custom)
+    return is_friedman or is_thinned or objective.loss.has_no_curvature
 
 
 class Boosting:
@@ -54,7 +57,7 @@ class Boosting:
         self._shards, self._shard, self._grower = shards, shards[0], grower
         self._constraints, self._objective, self._params = constraints, objective, params
         self._n_threads = n_threads
-        self._refitter = Refitter(self._shard, objective, params.scale_pos_weight, n_threads)
+        self._refitter = Refitter(self._shard, objective, params, n_threads)
         self._refits = refits_leaves(params, objective)
         # Whether a tree's values are settled only after its rows have been marked.
         self._settles_later = self._refits
@@ -110,7 +113,10 @@ class Boosting:
         sample = Sample(
             draw_key(params.seed, Purpose.ROWS, index), params.subsample, params.bootstrap
         )
-        spreads = self._shard.compute_gradients(self._recipe(), sample)
+        recipe = self._recipe()
+        if params.draws_by_gradient:
+            sample = by_gradient(sample, self._shard, recipe)
+        spreads = self._shard.compute_gradients(recipe, sample)
         trees = []
         for output, own in enumerate([merge_spreads(spreads)] if width > 1 else spreads):
             fixed = choose_fixed_point(own, self._shard.n_rows)

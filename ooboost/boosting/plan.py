@@ -123,7 +123,7 @@ class Demands:
         self.node = _GROWING_NODE_BYTES + 4 * set_bytes + route // 2 + 96 * width
         self.node += self.is_streamed * route
         self.node += _SPAN_BYTES * (min(n_pages, run_pages) + n_threads)
-        if params.booster == "friedman" or params.objective == "huber":
+        if params.booster == "friedman" or params.objective == "huber" or params.draws_by_gradient:
             self.node += SUM_BYTES * (n_threads + 1) * n_outputs // 2
         tree = MODEL_COPIES * n_leaves * (2 * _NODE_BYTES + 16 * width + set_bytes) + _TREE_OVERHEAD
         self.model = params.n_estimators * n_outputs // width * tree

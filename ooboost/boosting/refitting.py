@@ -14,6 +14,7 @@ from ooboost._ext import refits
 from ooboost.blocks import MARKS, Block, Floats, highest_of
 from ooboost.growing.shard import Shard
 from ooboost.objectives import Loss, Objective
+from ooboost.params import Params
 
 # A leaf's exact sums, in each thread.
 SUM_BYTES = 2 * 8 * refits.N_DIGITS
@@ -23,11 +24,10 @@ _SIGN = 1 << 31
 
 
 class Refitter:
-    def __init__(
-        self, shard: Shard, objective: Objective, positive_weight: float, n_threads: int
-    ) -> None:
+    def __init__(self, shard: Shard, objective: Objective, params: Params, n_threads: int) -> None:
         self._shard, self._objective = shard, objective
-        self._positive_weight, self._n_threads = positive_weight, n_threads
+        self._positive_weight, self._n_threads = params.scale_pos_weight, n_threads
+        self._takes_all = params.draws_by_gradient
 
     def best_values(self, n_leaves: Sequence[int], l1: float, l2: float) -> Floats:
         """For each output's leaves in turn. A smooth loss gets a penalized Newton step."""
@@ -50,7 +50,7 @@ class Refitter:
         def sum_up(blocks: Iterable[Block]) -> NDArray[Any]:
             digits, totals, n_rows = np.zeros(shape, np.int64), 0, 0
             for block in blocks:
-                refits.add_derivatives(block, *loss, first_leaves, shifts, digits)
+                refits.add_derivatives(block, self._takes_all, *loss, first_leaves, shifts, digits)
                 if (n_rows := n_rows + len(block.labels)) > _ROWS_BETWEEN_CARRIES:
                     totals, digits[:], n_rows = totals + _carry(digits), 0, 0
             return totals + _carry(digits)
@@ -70,7 +70,7 @@ class Refitter:
         for passes_left in range(n_passes, 0, -1):
             bits = -(-(32 - known) // passes_left)
             count = functools.partial(
-                _count, self._weight_scale, prefixes, known, bits, self._n_threads
+                _count, self._takes_all, self._weight_scale, prefixes, known, bits, self._n_threads
             )
             cells = np.sum(self._shard.visit(count, MARKS), axis=0)
             reached = np.cumsum(cells, axis=1)
@@ -92,6 +92,7 @@ class Refitter:
 
 
 def _count(
+    takes_all: bool,
     scale: float,
     prefixes: NDArray[Any],
     known: int,
@@ -101,7 +102,7 @@ def _count(
 ) -> NDArray[np.int64]:
     cells = np.zeros((n_threads, len(prefixes), 1 << bits), np.int64)
     for block in blocks:
-        refits.count_residuals(block, scale, prefixes, known, bits, cells)
+        refits.count_residuals(block, takes_all, scale, prefixes, known, bits, cells)
     return cells.sum(axis=0)
 
 

@@ -49,6 +49,11 @@ def check_suitability(
         is_on_gpu and params.tree_method == "exact", "device='cuda' cannot use tree_method='exact'."
     )
     _refuse(params.device_memory and not is_on_gpu, "device_memory is for device='cuda'.")
+    if params.sampling_method == "gradient":
+        method = "sampling_method='gradient'"
+        _refuse(params.subsample == 1, f"{method} needs a subsample below 1.")
+        _refuse(booster in _NOT_FOR, f"booster={booster!r} cannot use {method}.")
+        _refuse(params.bootstrap or is_on_gpu, f"{method} cannot go with bootstrap or a GPU.")
     if loss is None:
         return
     losses = _LOSSES_OF.get(booster, tuple(Loss))

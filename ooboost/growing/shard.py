@@ -60,6 +60,10 @@ class Sample(NamedTuple):
     key: int = 0
     share: float = 1.0
     with_replacement: bool = False
+    # Unless the first is 0, a row's chance is the size of its gradients over it, and a row that is
+    # drawn weighs that much more. In the size, a hessian is multiplied by the second.
+    sure_size: float = 0.0
+    hessian_worth: float = 0.0
 
     @property
     def is_partial(self) -> bool:

@@ -63,7 +63,7 @@ def average_precision(visit: Visit, rank: Rank) -> float:
 class _Curve:
     def __init__(self, visit: Visit, rank: Rank, needs: str, extras: tuple[str, ...]) -> None:
         self._visit, self._rank, self._extras = visit, rank, extras
-        counts, extremes = zip(*visit(self._survey, *extras), strict=True)
+        counts, extremes = zip(*visit(self._survey, *extras, apart=True), strict=True)
         self._n_rows = sum(counts)
         negated_lowest, self._highest, *heaviest = np.max(extremes, axis=0).tolist()
         self._lowest = -negated_lowest

@@ -47,7 +47,7 @@ class DrawnRows(PagedRows):
             require_disk(resources.work_dir, n_spilled)
         super().__init__(self._most_rows, 1, _STATE_BYTES, resident_bytes, resources)
         n_bytes = _code_bytes(source.footprint, self._most_rows)
-        self._codes = Mapping.scratch(n_bytes, self._bytes_for_codes, resources)
+        self._codes = Mapping.scratch(n_bytes, self._claim(n_bytes), resources)
         self.pages, self.windows = np.zeros_like(source.pages), []
 
     def copy(self, planes: object) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import weakref
 from typing import IO, Any
 
 import numpy as np
@@ -17,17 +18,21 @@ FAULT_SPAN = 2 * MIB
 class Mapping:
     """Keeping the front suits a cyclic scan, in which whatever was used last is needed latest."""
 
-    def __init__(self, memory: Any, resident_bytes: int) -> None:
+    def __init__(self, memory: Any, resident_bytes: int, file: IO[bytes] | None = None) -> None:
         self._memory = memory
         self._resident = resident_bytes // FAULT_SPAN * FAULT_SPAN
         if resident_bytes >= len(memory):
             self._resident = len(memory)
+        elif file is not None:
+            self._descriptor = os.dup(file.fileno())
+            weakref.finalize(self, os.close, self._descriptor)
+            os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_SEQUENTIAL)
         self.bytes = np.frombuffer(memory, np.uint8)
         self.address = self.bytes.ctypes.data
 
     @classmethod
     def of_file(cls, file: IO[bytes], resident_bytes: int) -> Mapping:
-        return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), resident_bytes)
+        return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), resident_bytes, file)
 
     @classmethod
     def scratch(cls, n_bytes: int, resident_bytes: int, resources: Resources) -> Mapping:
@@ -37,18 +42,23 @@ class Mapping:
         with resources.scratch_file() as file, writing_to(resources.work_dir):
             # A full disk under a mapping would kill the process, so the space is claimed now.
             os.posix_fallocate(file.fileno(), 0, n_bytes)
-            return cls(mmap.mmap(file.fileno(), n_bytes), resident_bytes)
+            return cls(mmap.mmap(file.fileno(), n_bytes), resident_bytes, file)
 
     def is_resident(self, stop: int) -> bool:
         return stop <= self._resident
 
-    def prefetch(self, start: int, stop: int) -> None:
-        """Starts reading into the page cache, which is not the process's memory."""
+    def fetch(self, start: int, stop: int) -> None:
+        """Reads into the page cache, which is not the process's memory.
+
+        Unlike advice to read ahead, a read that goes nowhere has the kernel use large pages. Those
+        cost a tenth as much to fill, map and free.
+        """
         if self.is_resident(stop):
             return
-        # The kernel caps what one call reads ahead.
-        for piece in range(max(start, self._resident) // FAULT_SPAN * FAULT_SPAN, stop, FAULT_SPAN):
-            self._memory.madvise(mmap.MADV_WILLNEED, piece, FAULT_SPAN)
+        start = max(start, self._resident)
+        with open(os.devnull, "wb", buffering=0) as nowhere:
+            while size := os.sendfile(nowhere.fileno(), self._descriptor, start, stop - start):
+                start += size
 
     def release(self, start: int, stop: int) -> None:
         """Unmaps pages. What was written to them stays in the file."""

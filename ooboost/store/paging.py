@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ooboost.blocks import MARKS
+from ooboost.readers.runtime import one_ahead
 from ooboost.resources import Resources
 from ooboost.store.layout import Layout
 from ooboost.store.mapping import Mapping
@@ -34,7 +35,7 @@ class Window:
 
 
 def tree_state_bytes(n_outputs: int, tree_width: int) -> dict[str, int]:
-    """For each row. What most sweeps use comes first, and has the first claim on memory."""
+    """For each row, beside its margins."""
     return {ORDER: 2, ROUNDED: 4 * tree_width, MARKS: 8 * n_outputs}
 
 
@@ -55,20 +56,27 @@ class PagedRows:
     ) -> None:
         self.n_outputs, self._row_bytes = n_outputs, row_bytes
         self._mappings: dict[str, Mapping] = {}
-        for part, size in row_bytes.items():
-            self._mappings[part] = Mapping.scratch(size * n_rows, resident_bytes, resources)
-            resident_bytes = max(0, resident_bytes - size * n_rows)
-        self._bytes_for_codes = resident_bytes
-        self.order = self._view(ORDER, np.uint16)
-        self.rounded = self._view(ROUNDED, np.int32)
-        self.gradients = self._view(MARKS, np.float32)
-        self.margins = self._view(MARGINS, np.float64)
+        self._n_rows, self._resources, self._unclaimed = n_rows, resources, resident_bytes
+        self.order = self._map(ORDER, np.uint16)
+        self.rounded = self._map(ROUNDED, np.int32)
+        self.gradients = self._map(MARKS, np.float32)
+        self.margins = self._map(MARGINS, np.float64)
 
-    def _view(self, part: str, dtype: type) -> Any:
-        return self._mappings[part].bytes.view(dtype) if part in self._mappings else None
+    def _claim(self, n_bytes: int) -> int:
+        """How many of them may stay in memory. Earlier claims come first."""
+        claimed = min(n_bytes, self._unclaimed)
+        self._unclaimed -= claimed
+        return claimed
+
+    def _map(self, part: str, dtype: type) -> Any:
+        if part not in self._row_bytes:
+            return None
+        n_bytes = self._row_bytes[part] * self._n_rows
+        self._mappings[part] = Mapping.scratch(n_bytes, self._claim(n_bytes), self._resources)
+        return self._mappings[part].bytes.view(dtype)
 
     def sweep(self, *parts: str) -> Iterable[Window]:
-        """The windows in turn, with `parts` prefetched for the next and released for the last."""
+        """The windows in turn, with `parts` fetched for the next and released for the last."""
         return self.windows if self.is_all_resident else self._page_through(parts)
 
     def stretches(self, *parts: str) -> Iterator[tuple[Layout, Iterator[Window]]]:
@@ -78,11 +86,16 @@ class PagedRows:
     def _page_through(self, parts: tuple[str, ...]) -> Iterator[Window]:
         # Little of the values is read in any one sweep.
         wanted = tuple(part for part in parts if part != VALUES)
-        for window, following in itertools.zip_longest(self.windows, self.windows[1:]):
-            for mapping, start, stop in self._extents(following, wanted) if following else ():
-                mapping.prefetch(start, stop)
-            yield window
-            self._release(window, parts)
+
+        def fetch(window: Window) -> Window:
+            for mapping, start, stop in self._extents(window, wanted):
+                mapping.fetch(start, stop)
+            return window
+
+        with one_ahead(map(fetch, self.windows), len(self.windows) > 1) as fetched:
+            for window in fetched:
+                yield window
+                self._release(window, parts)
 
     def _release(self, window: Window, parts: tuple[str, ...]) -> None:
         for mapping, start, stop in self._extents(window, parts):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -63,15 +64,16 @@ class RowState(PagedRows):
             window_bytes = _WINDOW_BYTES_A_THREAD * resources.n_threads
         else:
             state_bytes = sum(footprint.row_bytes.values()) * store.n_rows
-            require_disk(resources.work_dir, state_bytes - resident_bytes)
+            require_disk(resources.work_dir, min(state_bytes, footprint.total - resident_bytes))
         state = (store.n_rows, footprint.n_outputs, footprint.row_bytes)
         super().__init__(*state, resident_bytes, resources)
-        resident_bytes = self._bytes_for_codes
         self._files = {}
         for name in sorted(self.store.files, key=lambda name: name.endswith(VALUES)):
             if name.endswith((CODES, VALUES)):
-                self._files[name] = Mapping.of_file(self.store.files[name], resident_bytes)
-                resident_bytes = max(0, resident_bytes - len(self._files[name].bytes))
+                size = os.fstat(store.files[name].fileno()).st_size
+                self._files[name] = Mapping.of_file(store.files[name], self._claim(size))
+        # A tree reads these only once.
+        self.labels, self.weights = self._map(LABELS, np.float64), self._map(WEIGHTS, np.float64)
         n_pages = max(1, window_bytes // footprint.page)
         if n_pages > resources.n_threads:
             n_pages -= n_pages % resources.n_threads
@@ -82,9 +84,6 @@ class RowState(PagedRows):
             for each in store.segments
             for page in each.pages()
         ]
-
-        self.labels = self._view(LABELS, np.float64)
-        self.weights = self._view(WEIGHTS, np.float64)
 
     def extents(self, pages: slice, part: str) -> list[Extent]:
         """The bytes of any pages. Each has its own run of codes."""

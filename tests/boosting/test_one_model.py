@@ -42,7 +42,7 @@ def prepare_for(options, data, path):
         ("binary", "gbtree", {"grow_policy": "leafwise", **SAMPLING, "subsample": 0.1}),
         ("poisson", "dart", {"tree_method": "exact", "metrics": "gini", "min_child_samples": 30}),
         ("multiclass", "forest", {"max_depth": 5}),
-        ("huber", "gbtree", {"subsample": 0.5}),
+        ("huber", "gbtree", {"subsample": 0.5, "sampling_method": "gradient"}),
         ("lambdarank", "gbtree", {"weight": None}),
     ],
     ids=lambda each: " ".join(each[:2]),

@@ -55,3 +55,47 @@ def test_features_are_drawn_evenly_for_each_unit(unit):
     assert (max(len(set.union(*tree)) for tree in trees) == 2) == (unit == "tree")
     assert (max(len(level) for tree in trees for level in tree) == 2) == (unit != "node")
     assert set.union(*(tree[0] for tree in trees)) == set(range(10))
+
+
+def gradient_sampled(labels, **options):
+    column = np.arange(len(labels)) % 4
+    options = {"subsample": 0.2, "sampling_method": "gradient", "intercept": 0, **options}
+    return fit_exactly({"x": column}, labels, **options), column
+
+
+@pytest.mark.parametrize("n_rows", [20_000, 150_001])
+def test_drawing_by_gradient_takes_its_share_without_bias(n_rows):
+    labels = np.random.default_rng(0).standard_t(3, n_rows) + np.arange(n_rows) % 4
+    roots = [
+        gradient_sampled(labels, seed=seed)[0].ensemble.forest.statistics[0] for seed in range(8)
+    ]
+    assert np.mean([root["n_rows"] for root in roots]) == pytest.approx(0.2 * n_rows, rel=0.03)
+    assert np.mean([root["cover"] for root in roots]) == pytest.approx(n_rows, rel=0.02)
+
+
+def test_rare_large_gradients_are_all_drawn():
+    labels = np.where(np.arange(40_000) % 800 == 3, 100.0, 0.01)
+    model, _ = gradient_sampled(labels, subsample=0.02, max_depth=1)
+    exact = fit_exactly({"x": np.arange(40_000) % 4}, labels, max_depth=1, intercept=0)
+    gains = [each.ensemble.forest.statistics["gain"][0] for each in (model, exact)]
+    assert gains[0] == pytest.approx(gains[1], rel=0.2)
+
+
+def test_leaves_come_from_all_rows_when_drawing_by_gradient():
+    labels = np.random.default_rng(0).normal(size=9_000) + np.arange(9_000) % 4
+    model, column = gradient_sampled(labels)
+    means = [labels[column == value].mean() for value in range(4)]
+    assert model.predict({"x": np.arange(4)}) == pytest.approx(means, abs=1e-6)
+
+
+def test_drawing_by_gradient_when_there_is_none():
+    assert gradient_sampled(np.zeros(100))[0].predict({"x": [0]}).tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"subsample": 1.0}, {"bootstrap": True}, {"booster": "adaboost"}, {"device": "cuda"}]
+)
+def test_what_cannot_draw_by_gradient(wrong):
+    options = {"subsample": 0.5, "sampling_method": "gradient", **wrong}
+    with pytest.raises(ooboost.ParameterError, match="sampling_method='gradient'"):
+        ooboost.train(mixed_table(100), "y", **options)

@@ -23,6 +23,8 @@ from tests.tables import METHODS, job_for, make_booster, mixed_table, saved_byte
 def test_any_method(tmp_path_factory, method, size, subsample, min_child_samples, n_nodes, n_rows):
     table, options = job_for(method[1], n_rows, n_rows, method[0])
     options |= size | {"subsample": subsample, "min_child_samples": min_child_samples}
+    if subsample < 1 and n_rows % 2 and method[0] not in ("forest", "adaboost"):
+        options["sampling_method"] = "gradient"
     folder = tmp_path_factory.mktemp("streamed")
     expected = saved_bytes(ooboost.train(table, n_estimators=3, **options), folder)
     with pytest.MonkeyPatch.context() as patch:

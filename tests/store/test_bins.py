@@ -11,9 +11,9 @@ from ooboost.readers import Levels
 from ooboost.schema import Feature
 from ooboost.store import levels
 from ooboost.store.bins import Bins
-from ooboost.store.packing import Occupancy, pack_layout
 from ooboost.store.columns import Columns
 from ooboost.store.cuts import thresholds_between
+from ooboost.store.packing import Occupancy, pack_layout
 from ooboost.store.sample import RowSample
 from tests.tables import fit_exactly, splits_of
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ooboost.blocks import MARKS
 from ooboost.errors import ResourceError
 from ooboost.growing.cuda.device import Device
+from ooboost.readers.runtime import one_ahead
 from ooboost.resources import MIB, format_size
 from ooboost.store.layout import MAX_PAGE_ROWS, Layout
 from ooboost.store.paging import MARGINS, ORDER
@@ -149,19 +150,22 @@ class DeviceRows:
             (chunk, buffers) for chunk, buffers in self._resident if layout in (None, chunk.layout)
         )
         chunks = [chunk for chunk in self._streamed if layout in (None, chunk.layout)]
-        for lane, chunk, later in zip(
-            itertools.cycle(self._lanes), chunks, [*chunks[1:], None], strict=False
-        ):
+
+        def fetch(chunk: Chunk) -> Chunk:
             for part in reads:
-                for mapping, start, stop in self._state.extents(later.pages, part) if later else ():
-                    mapping.prefetch(start, stop)
-            lane.send(chunk, reads)
-            previous = self._device.use(lane.stream)
-            try:
-                yield chunk, lane.buffers
-            finally:
-                self._device.use(previous)
-            lane.ask_back(chunk, writes)
+                for mapping, start, stop in self._state.extents(chunk.pages, part):
+                    mapping.fetch(start, stop)
+            return chunk
+
+        with one_ahead(map(fetch, chunks), len(chunks) > 1) as fetched:
+            for lane, chunk in zip(itertools.cycle(self._lanes), fetched, strict=False):
+                lane.send(chunk, reads)
+                previous = self._device.use(lane.stream)
+                try:
+                    yield chunk, lane.buffers
+                finally:
+                    self._device.use(previous)
+                lane.ask_back(chunk, writes)
         for lane in self._lanes:
             lane.finish()
         self._device.synchronize()
