@@ -266,7 +266,7 @@ cdef inline inlined unpack_as(
         fill_usual(cells, place, words)
     cells += place.first_cell * words
     histogram += 2 * place.first_bin
-    if is_last and place.radix == place.n_codes:
+    if is_last and divisor == 1:
         n_plain = min(place.radix, place.missing)
     for code in range(n_plain):
         if overwrite:

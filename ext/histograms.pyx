@@ -5,13 +5,13 @@ from cells cimport LINE, STEP, Lookahead, Run, add_listed, add_squares, gather, 
 from cpu cimport claim, prefetch_far
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from listing cimport Listing, listing_of
 from pages cimport AHEAD, BYTE_CODES, LISTED, MAX_PAGE_ROWS, Page, Tile, codes_of
 from partition cimport PartitionScratch, Route, Span, order_drawn_first, partition, reset_order
 from records cimport first_record
 from state cimport State, pairs_of, rounded_of, state_of
-from summing cimport CellTable, add_codes_to, cells_of, make_room
+from summing cimport CellTable, add_codes_to, cells_of, flush_tile, make_room
 
 
 cdef enum:
@@ -81,7 +81,7 @@ cdef class OrderedSweep:
                         spans + index * n_spans, threadid(),
                     )
             for index in range(n_whole, n_pages):
-                self.share_page(pages + index, spans + index * n_spans)
+                self.share_page(pages + index, spans + index * n_spans, n_pages == 1)
 
     def take_squares(self):
         """The root's sum of squared gradients, at the square scale."""
@@ -111,10 +111,12 @@ cdef class OrderedSweep:
                     self.add_tile(page, index, node, plane, thread, &ahead)
             later = NULL
 
-    cdef void share_page(self, const Page* page, Span* spans) noexcept nogil:
+    cdef void share_page(self, const Page* page, Span* spans, bint is_alone) noexcept nogil:
         """As `add_page`, with all threads on the first one's cells."""
         cdef int64_t index, plane, n_nodes = self.table.n_nodes
         cdef bint has_few_rows = page.n_rows <= FEW_ROWS
+        # A small table's cells are best unpacked at once, while they are in cache.
+        cdef bint flushes = is_alone and self.table.is_stale[0] and self.table.n_planes == 1
         cdef Lookahead nothing = Lookahead(NULL, NULL, 0, NULL, NULL)
         if has_few_rows:
             for index in range(self.n_routes):
@@ -134,6 +136,10 @@ cdef class OrderedSweep:
                 self.table.n_tiles * n_nodes, schedule="static", num_threads=self.n_threads
             ):
                 self.share_tile(page, index // n_nodes, index % n_nodes, plane, nothing)
+                if flushes:
+                    flush_tile(self.table, 0, index % n_nodes, index // n_nodes)
+        if flushes:
+            memset(self.table.unflushed, 0, 8 * n_nodes)
 
     cdef inline void share_tile(
         self, const Page* page, int64_t index, int64_t node, int64_t plane, Lookahead own

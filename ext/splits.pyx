@@ -187,6 +187,9 @@ cdef class SplitFinder:
         cdef int64_t feature, n_bins
         cdef int64_t most_in_a_bin = known.total.hessian - batch.limits.min_hessian
         cdef const Sums* bins
+        # Its histogram will never be used again.
+        if most_in_a_bin < batch.limits.min_hessian:
+            return search.best
         for feature in range(
             batch.n_features * part // n_parts, batch.n_features * (part + 1) // n_parts
         ):

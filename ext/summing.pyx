@@ -74,11 +74,22 @@ cdef class Cells:
     def finish(self):
         cdef CellTable* table = &self.table
         cdef int64_t task, thread, n_tasks = table.n_tiles * table.n_nodes
+        if not has_work(table):
+            return
         # Where threads have shared a page, each meets the cells that it has filled itself.
         for task in prange(n_tasks, nogil=True, schedule="static", num_threads=table.n_threads):
             pool(table, task % table.n_nodes, task // table.n_nodes)
         for thread in range(table.n_threads):
             memset(table.unflushed + thread * table.unflushed_stride, 0, 8 * table.n_nodes)
+
+
+cdef bint has_work(const CellTable* table) noexcept nogil:
+    cdef int64_t thread, node
+    for node in range(table.n_nodes):
+        for thread in range(table.n_threads):
+            if table.is_stale[node] or table.unflushed[thread * table.unflushed_stride + node]:
+                return True
+    return False
 
 
 cdef void pool(CellTable* table, int64_t node, int64_t tile) noexcept nogil:

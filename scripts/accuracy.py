@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import statistics
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +11,7 @@ import click
 import lightgbm
 import numpy as np
 import pandas as pd
+from real_fits import ROUNDS, lightgbm_params, ooboost_options
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import KFold
 
@@ -39,7 +38,6 @@ TASKS = {
     "letter": Task("lettr", "multiclass"),
     "wine_quality": Task("quality", "squared_error"),
 }
-ROUNDS, LEARNING_RATE, LEAVES = 100, 0.1, 31
 
 
 def read_table(path: Path, task: Task) -> tuple[pd.DataFrame, Any]:
@@ -57,52 +55,28 @@ def read_table(path: Path, task: Task) -> tuple[pd.DataFrame, Any]:
 
 
 def fit_ooboost(frame: pd.DataFrame, labels: Any, objective: str) -> Any:
-    return ooboost.train(
-        frame,
-        target=labels,
-        objective=objective,
-        n_estimators=ROUNDS,
-        learning_rate=LEARNING_RATE,
-        grow_policy="leafwise",
-        max_leaves=LEAVES,
-    )
+    return ooboost.train(frame, **ooboost_options(objective, None) | {"target": labels})
 
 
 def fit_lightgbm(frame: pd.DataFrame, labels: Any, objective: str) -> Any:
-    # The last three are ooboost's defaults. The bins and categorical settings match already.
-    params = {
-        "objective": "regression" if objective == "squared_error" else objective,
-        "num_class": int(labels.max()) + 1 if objective == "multiclass" else 1,
-        "verbose": -1,
-        "learning_rate": LEARNING_RATE,
-        "num_leaves": LEAVES,
-        "lambda_l2": 1.0,
-        "min_sum_hessian_in_leaf": 1.0,
-        "min_data_in_leaf": 1,
-    }
-    return lightgbm.train(params, lightgbm.Dataset(frame, labels), ROUNDS)
+    rows = lightgbm.Dataset(frame, labels)
+    return lightgbm.train(lightgbm_params(objective, labels), rows, ROUNDS)
 
 
-def compare(path: Path, task: Task, n_folds: int) -> tuple[float, ...]:
-    """Mean loss and median seconds to fit: ooboost's, and then LightGBM's."""
+def compare(path: Path, task: Task, n_folds: int) -> list[float]:
+    """The mean held-out loss: ooboost's, and then LightGBM's."""
     frame, labels = read_table(path, task)
     loss = root_mean_squared_error if task.objective == "squared_error" else log_loss
     folds = list(KFold(5, shuffle=True, random_state=0).split(frame))[:n_folds]
-    models: dict[Any, list[Any]] = {fit_ooboost: [], fit_lightgbm: []}
-    seconds: dict[Any, list[float]] = {fit: [] for fit in models}
-    # The first fit is not timed: it loads code, and meets threads that still spin after scoring.
-    for fit in models:
-        fit(frame.iloc[folds[0][1][:20_000]], labels[folds[0][1][:20_000]], task.objective)
-    for (fitted, _), fit in itertools.product(folds, models):
-        part, started = frame.iloc[fitted], time.perf_counter()
-        models[fit].append(fit(part, labels[fitted], task.objective))
-        seconds[fit].append(time.perf_counter() - started)
-    found = []
-    for fit, own in models.items():
-        pairs = zip(own, folds, strict=True)
-        losses = [loss(labels[held], model.predict(frame.iloc[held])) for model, (_, held) in pairs]
-        found += [statistics.mean(losses), statistics.median(seconds[fit])]
-    return tuple(found)
+
+    def held_out_loss(fit: Any, fitted: Any, held: Any) -> float:
+        model = fit(frame.iloc[fitted], labels[fitted], task.objective)
+        return loss(labels[held], model.predict(frame.iloc[held]))
+
+    return [
+        statistics.mean(held_out_loss(fit, *fold) for fold in folds)
+        for fit in (fit_ooboost, fit_lightgbm)
+    ]
 
 
 @click.command()
@@ -111,17 +85,12 @@ def compare(path: Path, task: Task, n_folds: int) -> tuple[float, ...]:
 @click.option("--folds", default=3, show_default=True, help="How many of five folds to hold out.")
 def main(folder: Path, tables: Sequence[str], folds: int) -> None:
     """Print a Markdown table. FOLDER holds the tables as NAME.parquet."""
-    click.echo("| Table | Loss | ooboost | LightGBM | Difference | Fit, s | LightGBM's, s |")
-    click.echo("|---|---|--:|--:|--:|--:|--:|")
+    click.echo("| Table | Loss | ooboost | LightGBM | Difference |")
+    click.echo("|---|---|--:|--:|--:|")
     for name in tables or TASKS:
-        ours, seconds, theirs, their_seconds = compare(
-            folder / f"{name}.parquet", TASKS[name], folds
-        )
+        ours, theirs = compare(folder / f"{name}.parquet", TASKS[name], folds)
         metric = "RMSE" if TASKS[name].objective == "squared_error" else "log loss"
-        click.echo(
-            f"| {name} | {metric} | {ours:.5g} | {theirs:.5g} | {ours / theirs - 1:+.2%} | "
-            f"{seconds:.2f} | {their_seconds:.2f} |"
-        )
+        click.echo(f"| {name} | {metric} | {ours:.5g} | {theirs:.5g} | {ours / theirs - 1:+.2%} |")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ SHAPES = {
     "dense": ("dense", 4_000_000, 8, 0),
     "wide": ("wide", 1_000_000, 6, 0),
     "dense-255-leaves": ("dense", 4_000_000, 0, 255),
+    "wide-2m": ("wide", 2_000_000, 6, 0),
     "sparse": ("sparse", 1_000_000, 6, 0),
     "sparse-63-leaves": ("sparse", 1_000_000, 0, 63),
 }
@@ -54,6 +55,11 @@ def run(contender: str, case: Case, held_out: Path) -> Result:
         log_loss(labels, scores),
         roc_auc_score(labels, scores),
     )
+
+
+def spin() -> None:
+    while True:
+        pass
 
 
 def table_file(folder: Path, table: str, n_rows: int, seed: int) -> Path:
@@ -92,6 +98,7 @@ def report(shape: str, results: dict[str, Result]) -> None:
 @click.option("--repeats", default=3, show_default=True, help="The median is reported.")
 @click.option("--scale", default=1.0, show_default=True, help="A factor on the row counts.")
 @click.option("--threads", default=len(os.sched_getaffinity(0)), show_default=True)
+@click.option("--busy", default=0, help="Run beside this many processes that only spin.")
 @click.option("--folder", default=".benchmark", type=click.Path(path_type=Path), show_default=True)
 def main(
     shapes: Sequence[str],
@@ -100,11 +107,14 @@ def main(
     repeats: int,
     scale: float,
     threads: int,
+    busy: int,
     folder: Path,
 ) -> None:
     """Print time to bins, time a tree, peak memory and held-out loss, as a Markdown table."""
     click.echo("| Shape | Library | To bins, s | A tree, ms | Peak RSS, MiB | Log loss | AUC |")
     click.echo("|---|---|--:|--:|--:|--:|--:|")
+    for _ in range(busy):
+        multiprocessing.Process(target=spin, daemon=True).start()
     for shape in shapes:
         table, n_rows, depth, leaves = SHAPES[shape]
         case = Case(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import multiprocessing
 import statistics
 import tempfile
@@ -13,15 +14,17 @@ from typing import Any, NamedTuple
 
 import click
 import psutil
-from benchmark import table_file
-from contenders import Case, matrix_of, ooboost_options, xgboost_params
+from benchmark import HELD_OUT_ROWS, table_file
+from contenders import Case, matrix_of, ooboost_options, read_matrix, xgboost_params
 from page_cache import disk_speed, evicting
 
 # The depth and the leaves.
 POLICIES = {"depth 8": (8, 0), "255 leaves": (0, 255)}
 
-# It is given the data, a folder for its files, its budget, and what to call after each round.
-Trainer = Callable[[Case, Path, str, Callable[[], None]], None]
+# It is given the data, a folder for its files, its budget, and what to call after each round. It
+# returns what scores a file.
+Predict = Callable[[Path], Any]
+Trainer = Callable[[Case, Path, str, Callable[[], None]], Predict]
 
 
 class Pace(NamedTuple):
@@ -29,20 +32,24 @@ class Pace(NamedTuple):
     bytes_read: float
     bytes_written: float
     peak_mib: float
-    is_cut_short: bool
+    # None where a tree was cut short.
+    logloss: float | None
 
 
-def train_ooboost(case: Case, folder: Path, memory: str, end_round: Callable[[], None]) -> None:
+def train_ooboost(
+    case: Case, folder: Path, memory: str, end_round: Callable[[], None], **sampling: Any
+) -> Predict:
     import ooboost
     from ooboost.resources import OWNS_PROCESS
 
     OWNS_PROCESS.set(True)  # As on the command line, the budget is for the whole process.
-    options = ooboost_options(case) | {"memory": memory, "work_dir": folder}
-    ooboost.train(case.path, "target", callbacks=[lambda _: end_round()], **options)
+    options = ooboost_options(case) | {"memory": memory, "work_dir": folder, **sampling}
+    model = ooboost.train(case.path, "target", callbacks=[lambda _: end_round()], **options)
+    return functools.partial(model.predict, memory="4GB")
 
 
-def train_xgboost(case: Case, folder: Path, memory: str, end_round: Callable[[], None]) -> None:
-    """It has no budget. Its first round is a stump, which only gets it going."""
+def train_xgboost(case: Case, folder: Path, memory: str, end_round: Callable[[], None]) -> Predict:
+    """It has no budget."""
     import pyarrow.parquet as pq
     import xgboost
 
@@ -64,12 +71,16 @@ def train_xgboost(case: Case, folder: Path, memory: str, end_round: Callable[[],
     rows = xgboost.ExtMemQuantileDMatrix(groups, max_bin=params["max_bin"], nthread=case.n_threads)
     model = xgboost.Booster(params, [rows])
     for index in range(case.n_trees):
-        model.set_param(params if index else {"max_depth": 1})
         model.update(rows, index)
         end_round()
+    return lambda path: model.inplace_predict(read_matrix(path)[0])
 
 
-TRAINERS: dict[str, Trainer] = {"ooboost": train_ooboost, "xgboost": train_xgboost}
+TRAINERS: dict[str, Trainer] = {
+    "ooboost": train_ooboost,
+    "ooboost-10%": functools.partial(train_ooboost, subsample=0.1),
+    "xgboost": train_xgboost,
+}
 
 
 def report_rounds(trainer: Trainer, case: Case, folder: Path, memory: str, pipe: Any) -> None:
@@ -77,7 +88,10 @@ def report_rounds(trainer: Trainer, case: Case, folder: Path, memory: str, pipe:
         pipe.send(None)
         pipe.recv()
 
-    trainer(case, folder, memory, end_round)
+    predict, held_out = trainer(case, folder, memory, end_round), pipe.recv()
+    from sklearn.metrics import log_loss
+
+    pipe.send(log_loss(read_matrix(held_out)[1], predict(held_out).astype(float)))
 
 
 def time_trees(
@@ -107,7 +121,12 @@ def time_trees(
             moved = (after.read_bytes - before.read_bytes, after.write_bytes - before.write_bytes)
             rounds.append((seconds, *moved))
         peak = int(Path(f"/proc/{child.pid}/status").read_text().split("VmHWM:")[1].split()[0])
-    return Pace(*map(statistics.median, zip(*rounds, strict=True)), peak / 1024, is_cut_short)
+        loss = None
+        if not is_cut_short:
+            ours.send(None)
+            ours.send(table_file(folder, "dense", HELD_OUT_ROWS, 1))
+            loss = ours.recv()
+    return Pace(*map(statistics.median, zip(*rounds, strict=True)), peak / 1024, loss)
 
 
 @click.command()
@@ -130,19 +149,19 @@ def main(
     folder: Path,
 ) -> None:
     """Print a Markdown table for the dense shape. Bytes are those of one tree."""
-    click.echo("| Rows | Trees | Library | A tree, s | Read, GB | Written, GB | Peak RSS, MiB |")
-    click.echo("|--:|---|---|--:|--:|--:|--:|")
+    click.echo("| Rows | Trees | Library | A tree, s | Read, GB | Written, GB | RSS, MiB | Loss |")
+    click.echo("|--:|---|---|--:|--:|--:|--:|--:|")
     for n_rows in sizes:
         path = table_file(folder, "dense", n_rows, 0)
         for policy in policies or POLICIES:
             case = Case(path, trees + 1, len(psutil.Process().cpu_affinity()), *POLICIES[policy])
             for name in only or TRAINERS:
                 pace = time_trees(TRAINERS[name], case, folder, memory, not warm, patience)
-                over = "over " * pace.is_cut_short
+                over, loss = ("", f"{pace.logloss:.5f}") if pace.logloss else ("over ", "")
                 click.echo(
                     f"| {n_rows:,} | {policy} | {name} | {over}{pace.seconds:.2f} | "
                     f"{over}{pace.bytes_read / 1e9:.1f} | {pace.bytes_written / 1e9:.1f} | "
-                    f"{pace.peak_mib:.0f} |"
+                    f"{pace.peak_mib:.0f} | {loss} |"
                 )
     speed = max(disk_speed(path) for _ in range(2))
     click.echo(f"\nThe disk reads {speed / 1e9:.1f} GB a second.")

@@ -25,7 +25,10 @@ ALL_TASKS = TASKS | {
 }
 _SECONDS_A_TABLE, _TURNS = 4, range(3, 10)
 # A peer that is this much slower than another in the first turn is not run again.
-_HOPELESS = 1.6
+_HOPELESS = 2
+# A peer's speed counts only if its held-out loss is at most this share above ooboost's, or
+# else above the best peer's.
+_EQUAL_LOSS = 0.01
 
 
 def split(source: Path, task: Task, folder: Path) -> tuple[str, str]:
@@ -103,17 +106,18 @@ def main(
             for fit in fits.values() if index == 0 else ():
                 fit(task.objective, held, None)  # This loads its code.
             seconds, models = race({n: functools.partial(fits[n], *arguments) for n in names})
-            fastest, difference = min(names[1:], key=seconds.__getitem__), ""
+            rivals, losses = names[1:], {}
             if not command:
-                ours, theirs = (
-                    loss_of(models[name](held), held, task.objective)
-                    for name in ("ooboost", fastest)
-                )
-                difference = f"{ours / theirs - 1:+.2%}"
+                losses = {n: loss_of(models[n](held), held, task.objective) for n in names}
+                bar = (1 + _EQUAL_LOSS) * max(losses["ooboost"], min(map(losses.get, rivals)))
+                rivals = [name for name in rivals if losses[name] <= bar]
+            fastest = min(rivals, key=seconds.__getitem__)
+            difference = f"{losses['ooboost'] / losses[fastest] - 1:+.2%}" if losses else ""
+            ours, theirs = seconds["ooboost"], seconds[fastest]
             n_rows = sum(len(read(each, task.objective)[1]) for each in (path, held))
         click.echo(
-            f"| {table} | {n_rows:,} | {seconds['ooboost']:.3f} | {fastest} | "
-            f"{seconds[fastest]:.3f} | {seconds[fastest] / seconds['ooboost']:.2f}x | {difference} |"
+            f"| {table} | {n_rows:,} | {ours:.3f} | {fastest} | {theirs:.3f} | "
+            f"{theirs / ours:.2f}x | {difference} |"
         )
 
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from ooboost.errors import DataError
 
-# Below this many rows, wide cells cost next to nothing.
+# In a narrow cell, the smallish values must still have this many bits. Few rows need more, since
+# their rounding errors do not average out.
+_LEAST_BITS, _LEAST_BITS_OF_FEW = 4, 24
 _FEW_ROWS = 1 << 15
-# In a narrow cell, the smallish values must still have this many bits.
-_LEAST_BITS = 4
 _COUNT_BITS = 17
 
 # [..., output, gradient or hessian, column], as ext/gradients.pyx writes them.
@@ -63,11 +63,8 @@ def choose_fixed_point(spreads: Spreads, n_rows: int) -> FixedPoint:
     shift, gradient_bits, hessian_bits = (
         (_COUNT_BITS, min(30, wide_bits), 16) if counts_rows else (32, 15, 16)
     )
-    if (
-        n_rows <= _FEW_ROWS
-        or gradient_bits - gradient.depth < _LEAST_BITS
-        or hessian_bits - hessian.depth < _LEAST_BITS
-    ):
+    least_bits = _LEAST_BITS_OF_FEW if n_rows <= _FEW_ROWS else _LEAST_BITS
+    if gradient_bits - gradient.depth < least_bits or hessian_bits - hessian.depth < _LEAST_BITS:
         shift, gradient_bits, hessian_bits = 0, wide_bits, wide_bits
     # XGBoost's floor of 1e-6, lowered for targets or weights that are small in their own units.
     min_gain = 1e-6 * min(1.0, gradient.highest**2 / (hessian.highest or 1.0))

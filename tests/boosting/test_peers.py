@@ -37,5 +37,5 @@ def test_margins_equal_xgboosts_where_the_bins_do(objective, theirs, policy):
     ["adult", "airline_100k", "bank_marketing", "california_housing", "covertype_15k", "diamonds"],
 )
 def test_held_out_loss_is_within_a_percent_of_lightgbms(name):
-    ours, _, theirs, _ = accuracy.compare(REAL_DATA / f"{name}.parquet", accuracy.TASKS[name], 1)
+    ours, theirs = accuracy.compare(REAL_DATA / f"{name}.parquet", accuracy.TASKS[name], 1)
     assert ours < 1.01 * theirs
