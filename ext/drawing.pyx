@@ -9,6 +9,10 @@ from state cimport State, pairs_of, state_of
 from turns cimport BLOCK
 
 
+cdef inline bint is_drawn(const float* pairs, int64_t row) noexcept nogil:
+    return (<const int32_t*>pairs)[2 * row + 1] != 0
+
+
 def count_drawn(page_records, rows, planes, int64_t[::1] counts, int n_threads):
     cdef const Page* pages = <Page*>first_record(page_records, sizeof(Page))
     cdef State state = state_of(rows, planes)
@@ -21,7 +25,7 @@ cdef dispatched count_hessians(const float* pairs, int64_t n_rows, int64_t* coun
     cdef int32_t total = 0
     cdef int64_t row
     for row in range(n_rows):
-        total += pairs[2 * row + 1] != 0
+        total += is_drawn(pairs, row)
     count[0] = total
 
 
@@ -53,7 +57,7 @@ cdef void copy_page(
         size = 0
         for row in range(start, min(page.n_rows, start + BLOCK)):
             rows[size] = row
-            size += (<const int32_t*>pairs)[2 * row + 1] != 0
+            size += is_drawn(pairs, row)
         for index in range(size):
             target_pairs[n_copied + index] = (<const int64_t*>pairs)[rows[index]]
         for tile in range(n_tiles):

@@ -240,7 +240,7 @@ class Params:
     subsample: float = _param(SAMPLING, 1.0, share(),
         "The chance that a row takes part in a round.")
     sampling_method: str = _param(SAMPLING, "uniform", one_of("uniform", "gradient"),
-        "With gradient, larger gradients are drawn more often, and leaves are fitted to all rows.")
+        "With gradient, rows with larger gradients are drawn more often, and weigh less.")
     bootstrap: bool = _param(SAMPLING, False, checks.FLAG,
         "Draw rows with replacement, each subsample times on average.")
     colsample_bytree: float = _param(SAMPLING, 1.0, share(),

@@ -20,6 +20,7 @@ from ooboost.store.paging import MARGINS, ORDER, PagedRows
 from ooboost.store.row_state import RowState
 from ooboost.store.store import CODES
 
+# At least 2, since the root is never streamed.
 LEAST_STREAMED_NODES = 8
 _PROBED_ROWS_A_SPLIT = 32
 _FEW_ROWS = 0.3
@@ -67,8 +68,8 @@ class StreamedShard(CpuShard):
             self._ordered ^= {*splits.chosen.tolist(), *lefts.tolist(), *(lefts + 1).tolist()}
             return
         are_few = bool(self._counts[splits.chosen].sum() < _FEW_ROWS * self._counts[0])
-        stretches = self._sweep(self._grown, (CODES, ORDER, self._gradients_part))
-        for index, (layout, runs) in enumerate(stretches):
+        parts = (CODES, ORDER, self._gradients_part)
+        for index, (layout, runs) in enumerate(self._sweep(self._grown, parts)):
             self._cells[layout].begin(nodes, histograms, slots, index == 0)
             stream = self._begin(splits, layout, self._grown)
             for pages, spans in runs:

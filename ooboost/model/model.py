@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -112,8 +113,8 @@ class Model:
         params, roles = _settle(options, _SHIFTS, "predict")
         resources = Resources(params)
         table = self._open(data, output, params, roles)
-        with showing_progress(params.verbose):
-            stream = self._stream(table, output, (), 0, resources)
+        stream = self._stream(table, output, (), 0, resources)
+        with showing_progress(params.verbose), contextlib.closing(stream):
             return self._gather(stream, table.source.n_rows or 0, n_columns, output)
 
     def _gather(
@@ -226,7 +227,7 @@ class Model:
 
     def _stream(
         self, table: Table, output: str, keep: Sequence[str], needs: int, resources: Resources
-    ) -> Iterator[tuple[pa.RecordBatch | None, NDArray[Any]]]:
+    ) -> Generator[tuple[pa.RecordBatch | None, NDArray[Any]]]:
         encoder = Encoder(self._scorer.features)
         needs += self._scorer.memory_needed(output, resources.n_threads)
         request = dataclasses.replace(request_rows(table, encoder.kinds, Kind.NUMBER), keep=keep)

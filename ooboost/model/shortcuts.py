@@ -58,31 +58,27 @@ class Shortcuts:
         columns = python_columns(data)
         if columns is None or not columns.keys() >= self._names:
             return None
+        encoded = []
+        for feature, codes in zip(self._used, self._codes, strict=True):
+            values = columns[feature.name]
+            if codes is not None:
+                # A level that is not known stays text, and a number is not a level.
+                values = [codes.get(v, v) if type(v) is str else _as_gap(v) for v in values]
+            encoded.append(values)
+        if not {type(each) for values in encoded for each in values} <= _NUMBERS:
+            return None
         try:
-            encoded = [
-                [math.nan if each is None else codes[each] for each in columns[feature.name]]
-                if codes is not None
-                else columns[feature.name]
-                for feature, codes in zip(self._used, self._codes, strict=True)
-            ]
-            if not {type(each) for column in encoded for each in column} <= _NUMBERS:
-                return None
             return Matrix(np.array(encoded, float).T, self._in_order)
-        except (KeyError, TypeError, OverflowError):
+        except OverflowError:
             return None
 
     @functools.cached_property
-    def _codes(self) -> list[_Codes | None]:
+    def _codes(self) -> list[dict[str, int] | None]:
         return [
-            None
-            if feature.levels is None
-            else _Codes(zip(feature.levels, range(len(feature.levels)), strict=True))
-            for feature in self._used
+            None if each.levels is None else {text: code for code, text in enumerate(each.levels)}
+            for each in self._used
         ]
 
 
-class _Codes(dict[Any, float]):
-    def __missing__(self, value: Any) -> float:
-        if type(value) is float and math.isnan(value):
-            return value
-        raise KeyError(value)
+def _as_gap(value: Any) -> str | None:
+    return None if value is None or (type(value) is float and math.isnan(value)) else "no level"

@@ -74,9 +74,10 @@ def one_ahead(items: Iterator[Item], enabled: bool) -> Iterator[Iterator[Item]]:
             del item
 
     worker = threading.Thread(target=make, daemon=True)
-    worker.start()
     try:
+        worker.start()
         yield fetched()
     finally:
         wanted.put(False)
-        worker.join()
+        if worker.is_alive():
+            worker.join()

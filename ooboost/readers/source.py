@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -186,5 +186,5 @@ class Source(ABC):
         """A bound on the resident bytes that `read` adds, with one batch held by the caller."""
 
     @abstractmethod
-    def read(self, request: Request) -> Iterator[Batch]:
+    def read(self, request: Request) -> Generator[Batch]:
         """The rows in order, in batches that are never empty, keyed by the request's names."""

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -102,7 +102,7 @@ class SparseSource(Source):
         sorting = _SORTING_BYTES * len(request.columns) + 4 * self._width
         return sorting + self._table(dense).memory_needed(dense)
 
-    def read(self, request: Request) -> Iterator[Batch]:
+    def read(self, request: Request) -> Generator[Batch]:
         selection = self._select(request)
         dense = selection.dense(request)
         batches = self._table(dense).read(dense)

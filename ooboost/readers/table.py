@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -103,7 +103,7 @@ class TableSource(Source):
         plans = (_Plan(part, self, request, row_filter, self._options) for part in largest)
         return filtering + max(plan.part.memory_needed(plan.wanted, request) for plan in plans)
 
-    def read(self, request: Request) -> Iterator[Batch]:
+    def read(self, request: Request) -> Generator[Batch]:
         row_filter = self._row_filter(request)
         plans = [
             _Plan(part, self, request, row_filter, self._options) for part in self._distinct_parts
@@ -119,7 +119,7 @@ class TableSource(Source):
 
     def _batches(
         self, request: Request, row_filter: RowFilter | None, kept_schema: pa.Schema
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch]:
         total_size = max(1, sum(part.size for part in self._parts))
         size_read = 0
         with arrow_resources(request.n_threads):

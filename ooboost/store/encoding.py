@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -67,7 +68,8 @@ def labelled_batches(
     assert table.target is not None
     batches = table.source.read(request)
     is_empty = True
-    with Progress(stage, "rows", table.source.n_rows) as progress:
+    # Left open, the reader and its thread would last as long as an error's traceback.
+    with contextlib.closing(batches), Progress(stage, "rows", table.source.n_rows) as progress:
         for batch in batches:
             progress.advance(batch.n_rows, batch.progress)
             if table.weight is not None:
@@ -215,7 +217,7 @@ class Encoder:
 
     def rows(
         self, table: Table, request: Request, objective: Objective, stage: str
-    ) -> Iterator[Rows]:
+    ) -> Generator[Rows]:
         """Labels come as a store holds them. One that is not a class of the model is an error."""
         assert table.target is not None
         classes = objective.classes

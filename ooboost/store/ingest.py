@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import IO, Any, NamedTuple, Protocol
 
 from ooboost.errors import DataError
@@ -137,12 +137,15 @@ def _ingest(
         layout = pack_layout(bins, found.occupancy)
         codes_bytes = planned_segment(layout, found.occupancy, survey.n_rows).codes_bytes
         require_disk(destination.folder, codes_bytes + 8 * len(request.dense) * survey.n_rows)
-        if spool.is_whole:
-            batches = _with_progress(spool, survey.n_rows)
-        else:
-            batches = labelled_batches(table, request, "Binning", None)
         encoder = Encoder(schema.features)
-        rows = (encoder.labelled(batch, table, schema.target) for batch in batches)
+        rows = (
+            encoder.labelled(batch, table, schema.target)
+            for batch in (
+                _with_progress(spool, survey.n_rows)
+                if spool.is_whole
+                else labelled_batches(table, request, "Binning", None)
+            )
+        )
         sizes = [survey.n_rows] if destination.is_temporary else plan_segments(file_rows.values())
         writer = PageWriter(
             bins, layout, sparsity.is_sparse, sizes, destination.create_file, resources.n_threads
@@ -222,13 +225,13 @@ def _with_progress(batches: Iterable[Batch], n_rows: int) -> Iterator[Batch]:
 
 
 def _write(
-    stream: Iterable[Rows],
+    stream: Generator[Rows],
     writer: PageWriter,
     target: Target,
     destination: Destination,
     tap: Tap | None,
 ) -> list[Segment]:
-    with contextlib.ExitStack() as on_error:
+    with contextlib.closing(stream), contextlib.ExitStack() as on_error:
         on_error.callback(lambda: close_all(writer.files.values()))
         for rows in stream:
             with writing_to(destination.name):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import weakref
@@ -56,7 +57,8 @@ class Mapping:
         if self.is_resident(stop):
             return
         start = max(start, self._resident)
-        with open(os.devnull, "wb", buffering=0) as nowhere:
+        # It only saves time, and some file systems refuse it.
+        with contextlib.suppress(OSError), open(os.devnull, "wb", buffering=0) as nowhere:
             while size := os.sendfile(nowhere.fileno(), self._descriptor, start, stop - start):
                 start += size
 

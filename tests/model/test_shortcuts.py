@@ -73,3 +73,9 @@ def test_mistakes_are_still_refused(array_model, table_model):
         model.predict(table[:1].to_pydict() | {"w": [1, 2]})
     with pytest.raises(ooboost.DataError, match="2 columns named 'x'"):
         model.predict(table[:1].to_pandas().rename(columns={"y": "x"}))
+
+
+def test_a_column_that_is_no_feature_is_not_read(table_model):
+    model, table = table_model
+    frame = polars.from_arrow(table[:1]).with_columns(far=polars.lit(3_000_000).cast(polars.Date))
+    assert model.predict(frame) == model.predict(table[:1])

@@ -1,11 +1,16 @@
 """What a read does to its process: memory, imports and forks."""
 
 import sys
+import threading
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
+
+import ooboost
 
 MEASURE = """
     def status(key):
@@ -110,3 +115,13 @@ def test_a_forked_child_works_or_raises(run_python, write, before_fork, outcomes
         os.wait()
     """
     assert run_python(code, write("a,b\n1,2\n")) in outcomes
+
+
+def test_an_error_ends_the_thread_that_decodes_parquet(tmp_path):
+    labels = np.r_[np.inf, np.zeros(600_000)]
+    pq.write_table(pa.table({"x": np.arange(len(labels)), "y": labels}), tmp_path / "rows.parquet")
+    threads = set(threading.enumerate())
+    with pytest.raises(ooboost.DataError) as kept_with_its_traceback:
+        ooboost.train(tmp_path / "rows.parquet", "y", n_threads=2)
+    assert set(threading.enumerate()) <= threads
+    assert "row 1" in str(kept_with_its_traceback.value)
