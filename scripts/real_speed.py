@@ -25,10 +25,7 @@ ALL_TASKS = TASKS | {
 }
 _SECONDS_A_TABLE, _TURNS = 4, range(3, 10)
 # A peer that is this much slower than another in the first turn is not run again.
-_HOPELESS = 2
-# A peer's speed counts only if its held-out loss is at most this share above ooboost's, or
-# else above the best peer's.
-_EQUAL_LOSS = 0.01
+_HOPELESS = 1.6
 
 
 def split(source: Path, task: Task, folder: Path) -> tuple[str, str]:
@@ -106,13 +103,12 @@ def main(
             for fit in fits.values() if index == 0 else ():
                 fit(task.objective, held, None)  # This loads its code.
             seconds, models = race({n: functools.partial(fits[n], *arguments) for n in names})
-            rivals, losses = names[1:], {}
+            fastest, difference = min(names[1:], key=seconds.__getitem__), ""
             if not command:
-                losses = {n: loss_of(models[n](held), held, task.objective) for n in names}
-                bar = (1 + _EQUAL_LOSS) * max(losses["ooboost"], min(map(losses.get, rivals)))
-                rivals = [name for name in rivals if losses[name] <= bar]
-            fastest = min(rivals, key=seconds.__getitem__)
-            difference = f"{losses['ooboost'] / losses[fastest] - 1:+.2%}" if losses else ""
+                losses = [
+                    loss_of(models[n](held), held, task.objective) for n in (names[0], fastest)
+                ]
+                difference = f"{losses[0] / losses[1] - 1:+.2%}"
             ours, theirs = seconds["ooboost"], seconds[fastest]
             n_rows = sum(len(read(each, task.objective)[1]) for each in (path, held))
         click.echo(
