@@ -104,7 +104,8 @@ class Objective:
         if not self.classes:
             return stored
         if self.target.kind != "text" and len(self.classes) == 2:
-            stored = (stored > float(self.classes[0])).astype(float)
+            # As the search below, which is slow. A damaged label past both classes comes out as 2.
+            stored = np.add(*(stored > float(each) for each in self.classes), dtype=float)
         elif self.target.kind != "text":
             stored = np.searchsorted(np.array(self.classes, float), stored).astype(float)
         return 1 - stored if self.positive == 0 else stored

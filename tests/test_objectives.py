@@ -3,6 +3,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooboost
+from ooboost.objectives import choose_objective
+from ooboost.params import Params
+from ooboost.schema import Target
 
 
 def fit(labels, **options):
@@ -71,3 +74,8 @@ def test_the_intercept_is_the_best_constant(objective, labels, expected):
         {"x": [0] * 3}, labels, weight=[1, 2, 5], objective=objective, n_estimators=1
     )
     assert model.predict({"x": [0]})[0] == pytest.approx(expected, rel=1e-7)
+
+
+def test_a_stored_label_past_two_classes_stays_out_of_range():
+    objective = choose_objective(Target("y", "number", (0, 1)), Params())
+    assert objective.encode(np.array([0.0, 1.0, 7.0])).tolist() == [0, 1, 2]

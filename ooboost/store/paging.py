@@ -20,6 +20,8 @@ from ooboost.store.store import VALUES
 # A row's gradients lie in its marks, until its leaves take their place.
 ORDER, ROUNDED, MARGINS = "order", "rounded", "margins"
 
+_WORD_BYTES = 8
+
 Extent = tuple[Mapping, int, int]
 
 
@@ -72,8 +74,10 @@ class PagedRows:
         if part not in self._row_bytes:
             return None
         n_bytes = self._row_bytes[part] * self._n_rows
-        self._mappings[part] = Mapping.scratch(n_bytes, self._claim(n_bytes), self._resources)
-        return self._mappings[part].bytes.view(dtype)
+        # Kernels load a whole word at any row, the last included.
+        sizes = (n_bytes + _WORD_BYTES, self._claim(n_bytes) + _WORD_BYTES)
+        self._mappings[part] = Mapping.scratch(*sizes, self._resources)
+        return self._mappings[part].bytes[:n_bytes].view(dtype)
 
     def sweep(self, *parts: str) -> Iterable[Window]:
         """The windows in turn, with `parts` fetched for the next and released for the last."""
