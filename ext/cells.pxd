@@ -292,6 +292,18 @@ cdef inline inlined unpack_as(
         memset(cells + n_plain * words, 0, 8 * words * (place.n_codes - n_plain))
 
 
+cdef inline void pass_over(
+    int64_t* cells, const Placement* place, int64_t words, bint is_last
+) noexcept nogil:
+    """As `unpack_as`, for a feature that is in the pages but has been left out."""
+    cdef int64_t digit, word, run = place.divisor * words
+    for digit in range(1, 0 if is_last else place.radix):
+        for word in range(run):
+            cells[word] += cells[digit * run + word]
+    if is_last:
+        memset(cells, 0, 8 * words * place.n_codes)
+
+
 cdef inline dispatched move_cells(int64_t* source, int64_t* target, int64_t size) noexcept nogil:
     cdef int64_t index
     for index in range(size):
@@ -310,7 +322,9 @@ cdef inline dispatched unpack_features(
     for feature in range(n_features):
         place = places + feature
         is_last = feature + 1 == n_features or place[1].first_cell != place.first_cell
-        if shift and overwrite:
+        if place.n_bins == 0:
+            pass_over(cells + place.first_cell * words, place, words, is_last)
+        elif shift and overwrite:
             unpack_as(cells, place, shift, 1, is_last, True, histogram)
         elif shift:
             unpack_as(cells, place, shift, 1, is_last, False, histogram)

@@ -5,7 +5,7 @@ from cpu cimport dispatched, inlined
 from cython.parallel cimport prange, threadid
 from libc.float cimport FLT_MIN
 from libc.math cimport sqrt
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from losses cimport (
     BLOCK,
     CUSTOM,
@@ -43,15 +43,18 @@ cdef struct Recipe:
     int most_times  # 0 where no row is drawn uniformly
     double sure_size
     double hessian_worth
+    const uint8_t* parts  # NULL without a fold; see Fold in ooboost/blocks.py
+    uint8_t held
+    uint8_t stop
 
 
 def compute_gradients(
     recipe, sample, page_records, int64_t n_outputs, margins, labels, weights,
-    float[::1] gradients, int n_threads,
+    float[::1] gradients, int n_threads, parts=None, fold=None,
 ):
     """Writes (gradient, hessian) pairs. Returns spreads, as [thread, output, which, column].
 
-    A hessian is 0 only for a row that the sample leaves out.
+    A hessian is 0 only for a row that the sample or the fold leaves out.
     """
     spreads = np.zeros((n_threads, n_outputs + 2, 2, SPREAD_SIZE), np.int64)  # 2: no shared line
     spreads[..., NEGATED_LOWEST] = -0x7fffffff
@@ -65,8 +68,10 @@ def compute_gradients(
         recipe.rule, recipe.setting, recipe.positive_weight, recipe.is_first_order,
         NULL, draw(sample.key, 0), <double*>first_record(chances, 8),
         len(chances) * (sample.is_partial and not sample.sure_size), sample.sure_size,
-        sample.hessian_worth,
+        sample.hessian_worth, NULL, 0, 0,
     )
+    if fold is not None:
+        job.parts, job.held, job.stop = <uint8_t*>first_record(parts, 1), fold.held, fold.stop
     if recipe.centers is not None:
         job.centers = <double*>first_record(recipe.centers, 8)
     for task in range(n_pages):
@@ -100,8 +105,10 @@ cdef dispatched compute_block(
     cdef int64_t row, output, size = rows.size
     cdef double[MOST_TIMES] chances
     cdef uint64_t key = job.key
-    if job.most_times or job.positive_weight != 1 or job.rule == VOTES:
+    if job.most_times or job.positive_weight != 1 or job.rule == VOTES or job.parts != NULL:
         weigh(&rows, job.positive_weight, weights)
+    if job.parts != NULL:
+        mask(job.parts + first_row, job.held, job.stop, size, weights)
     for row in range(job.most_times):
         chances[row] = job.chances[row]
     if job.most_times > 1:
@@ -130,6 +137,17 @@ cdef dispatched compute_block(
             job, &rows, first_row, pairs - 2 * rows.stride * rows.n_outputs,
             spreads - 2 * SPREAD_SIZE * rows.n_outputs,
         )
+
+
+cdef inline inlined mask(
+    const uint8_t* parts, int32_t held, int32_t stop, int64_t size, double* weights
+) noexcept nogil:
+    cdef int32_t[BLOCK] is_trained
+    cdef int64_t row
+    for row in range(size):
+        is_trained[row] = (parts[row] != held) & (parts[row] < stop)
+    for row in range(size):
+        weights[row] *= is_trained[row]
 
 
 cdef inline inlined draw_by_size(

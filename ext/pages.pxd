@@ -36,7 +36,7 @@ cdef struct Placement:
     int32_t n_codes
     int32_t first_cell  # where its codes start in a node's cells
     int32_t first_bin  # where its bins start in a node's histogram
-    int32_t n_bins  # the last is for missing values
+    int32_t n_bins  # the last is for missing values; 0 if the feature is left out
     int32_t missing  # the digit of a missing value
     int32_t usual  # the digit of a row that has no entry
 

@@ -113,7 +113,7 @@ cdef dispatched count_rows(
         leaf = leaf_in(marks[2 * row], takes_all)
         cell = <uint32_t>marks[2 * row + 1] >> (32 - known_bits - next_bits)
         cell -= <uint64_t>prefixes[max(0, leaf)] << next_bits
-        if (cell >> next_bits == 0) & (leaf >= 0):
+        if (cell >> next_bits == 0) & (leaf >= 0) and (rows.weights == NULL or rows.weights[row]):
             cells[(leaf << next_bits) + cell] += (
                 1 if rows.weights == NULL else round_hessian(rows.weights[row] * weight_scale)
             )

@@ -2,22 +2,14 @@
 import numpy as np
 
 from bins cimport Guide, make_guides
-from columns cimport (
-    Entries,
-    describe,
-    describe_entries,
-    entry_value,
-    load_as,
-    load_block,
-    number_type,
-)
-from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from columns cimport number_type
 from cython.parallel cimport prange, threadid
 from lanes cimport ROWS, STRIDE, Lane, Step, fill_lanes, name_leaves
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from records cimport first_record
 from routing cimport Node, goes_left
+from sources cimport Source, describe_rows, load_rows, spread_entries
 
 
 cdef enum:
@@ -25,20 +17,6 @@ cdef enum:
     FEW_ROWS = 16  # up to here, rows go one by one, and it is trees that walk at once
 
 BLOCK_ROWS, BLOCK_BYTES_A_FEATURE = ROWS, 8 * STRIDE
-
-
-# The rows of one call: columns and entries, or else a matrix.
-cdef struct Source:
-    int64_t n_rows
-    int64_t n_columns
-    const uint64_t* columns
-    const int32_t* features  # of the columns, or for a matrix the column of each feature
-    Entries entries
-    double absent
-    const uint8_t* matrix
-    int kind
-    int64_t row_step  # in numbers
-    int64_t column_bytes
 
 
 def can_score(matrix):
@@ -128,34 +106,14 @@ cdef class Scorer:
         cdef bint is_last = tree + 1 == self.starts.shape[0]
         return (self.nodes.shape[0] if is_last else self.starts[tree + 1]) - self.starts[tree]
 
-    def score(self, columns, int64_t n_features, margins, leaves, int n_threads):
-        """Adds to `margins[output, row]`, and writes `leaves[tree, row]`. Either may be None."""
-        cdef const uint64_t[:, ::1] dense = describe(columns.dense, columns.n_rows)
-        cdef Source source
-        source.n_rows, source.n_columns, source.matrix = columns.n_rows, dense.shape[0], NULL
-        source.columns = &dense[0, 0] if dense.shape[0] else NULL
-        source.features = <int32_t*>first_record(columns.dense_features, 4)
-        source.entries = describe_entries(columns.sparse)
-        source.absent = 0 if columns.sparse is None else columns.sparse.absent
-        self.score_rows(&source, n_features, margins, leaves, n_threads)
-
-    def score_matrix(self, matrix, positions, margins, leaves, int n_threads):
-        """As `score`, for an array that `can_score`. `positions` has each feature's column."""
-        cdef Source source
-        cdef Py_buffer view
-        PyObject_GetBuffer(matrix, &view, PyBUF_STRIDES)
-        source.matrix, source.n_rows = <uint8_t*>view.buf, view.shape[0]
-        source.row_step, source.column_bytes = view.strides[0] // view.itemsize, view.strides[1]
-        PyBuffer_Release(&view)
-        source.kind, source.n_columns = number_type(matrix.dtype), len(positions)
-        source.features = <int32_t*>first_record(positions, 4)
-        source.entries, source.absent = describe_entries(None), 0
-        self.score_rows(&source, len(positions), margins, leaves, n_threads)
-
-    cdef score_rows(
-        self, const Source* source, int64_t n_features, double[:, ::1] margins,
-        int32_t[:, ::1] leaves, int n_threads,
+    def score(
+        self, rows, int64_t n_features, double[:, ::1] margins, int32_t[:, ::1] leaves,
+        int n_threads,
     ):
+        """Adds to `margins[output, row]`, and writes `leaves[tree, row]`. Either may be None."""
+        cdef Source described
+        cdef const Source* source = &described
+        _held = describe_rows(rows, &described)
         cdef int64_t block, start, size, n_blocks = (source.n_rows + ROWS - 1) // ROWS
         cdef bint are_few = source.n_rows <= FEW_ROWS
         cdef int64_t stride = source.n_rows if are_few else STRIDE
@@ -251,36 +209,6 @@ cdef class Scorer:
                 else:
                     for row in range(size):
                         sums[row] += values[reached[row] * width]
-
-
-cdef void load_rows(
-    const Source* source, int64_t start, int64_t size, int64_t stride, double* block
-) noexcept nogil:
-    cdef int64_t index
-    for index in range(source.n_columns):
-        if source.matrix == NULL:
-            load_block(
-                source.columns + 2 * index, start, size, block + source.features[index] * stride
-            )
-        else:
-            load_as(
-                source.matrix + source.features[index] * source.column_bytes, source.kind,
-                source.row_step, start, size, block + index * stride,
-            )
-    spread_entries(&source.entries, start, size, stride, NULL, block)
-
-
-cdef void spread_entries(
-    const Entries* entries, int64_t start, int64_t size, int64_t stride, const double* instead,
-    double* block,
-) noexcept nogil:
-    """Writes the rows' entries to their places in the block, or `instead` where that is given."""
-    cdef int64_t row, entry
-    for row in range(size if entries.starts != NULL else 0):
-        for entry in range(entries.starts[start + row], entries.starts[start + row + 1]):
-            block[<int64_t>entries.columns[entry] * stride + row] = (
-                entry_value(entries, entry) if instead == NULL else instead[0]
-            )
 
 
 cdef void walk(

@@ -7,9 +7,14 @@ from ooboost.errors import DataError, FormatError, OOBoostError, ParameterError,
 
 if TYPE_CHECKING:
     from ooboost.api import Changes, Model, Round, Store, inspect, load, open_store, prepare, train
+    from ooboost.plotting.report import explain
+    from ooboost.selection.cross_validation import CrossValidation, cv
+    from ooboost.selection.features import Selection, select_features
+    from ooboost.selection.tuning import Tuning, tune
 
 __all__ = [
     "Changes",
+    "CrossValidation",
     "DataError",
     "FormatError",
     "Model",
@@ -17,19 +22,35 @@ __all__ = [
     "ParameterError",
     "ResourceError",
     "Round",
+    "Selection",
     "Store",
+    "Tuning",
+    "cv",
+    "explain",
     "inspect",
     "load",
     "open_store",
     "prepare",
+    "select_features",
     "train",
+    "tune",
 ]
+_HOMES = {
+    "plotting.report": ["explain"],
+    "selection.cross_validation": ["CrossValidation", "cv"],
+    "selection.features": ["Selection", "select_features"],
+    "selection.tuning": ["Tuning", "tune"],
+    "api": __all__,
+}
 
 
 def __getattr__(name: str) -> Any:
     # NumPy and Arrow load on first use, so that the command line starts at once.
-    if name in __all__:
-        return getattr(importlib.import_module("ooboost.api"), name)
+    if name == "plotting":
+        return importlib.import_module("ooboost.plotting")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"ooboost.{module}"), name)
     raise AttributeError(f"module 'ooboost' has no attribute {name!r}")
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ooboost.boosting.job import run_job
+from ooboost.boosting.job import opening_job
+from ooboost.boosting.trials import train_job
 from ooboost.boosting.watching import Round
 from ooboost.errors import ParameterError
 from ooboost.files import PathLike
 from ooboost.inspection.subjects import inspect
 from ooboost.model.model import Model, load
-from ooboost.params import PREPARE_GROUPS, settle
+from ooboost.params import PREPARE_GROUPS, TRAIN_GROUPS, settle
 from ooboost.progress import showing_progress
 from ooboost.resources import Resources
 from ooboost.store.changes import Changes
@@ -51,4 +52,5 @@ def train(data: Any, target: Any = None, **options: Any) -> Model:
 
     docs/parameters.md lists the options.
     """
-    return Model(run_job(data, {"target": target, **options}))
+    with opening_job(data, {"target": target, **options}, TRAIN_GROUPS, "train") as job:
+        return Model(train_job(job))

@@ -14,8 +14,23 @@ from ooboost._ext import measures
 Floats = NDArray[np.float64]
 Result = TypeVar("Result")
 
-# What a visit can ask for. The first three are also a store's files.
-OFFSETS, EXPOSURES, GROUPS, MARKS = "offsets", "exposures", "groups", "marks"
+# What a visit can ask for. Those in the first line are also a store's files.
+OFFSETS, EXPOSURES, GROUPS, TIMES = "offsets", "exposures", "groups", "times"
+MARKS, FOLDS = "marks", "folds"
+# With this, it sees only copies of the rows that the fold holds out. Without, those weigh 0.
+HELD = "held"
+
+
+class Fold(NamedTuple):
+    """Rows are dealt into numbered parts. It trains on those below `stop`, apart from `held`."""
+
+    # Each fold has margins of its own.
+    number: int
+    held: int
+    stop: int
+
+    def trains_on(self, parts: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        return (parts != self.held) & (parts < self.stop)
 
 
 class Block(NamedTuple):
@@ -28,9 +43,17 @@ class Block(NamedTuple):
     exposures: Floats | None = None
     # A hash of each row's group, in the bits of a float.
     groups: Floats | None = None
+    times: Floats | None = None
+    # Each row's part, as `Fold` counts them.
+    folds: Any = None
     # Each row's leaves, as ext/refits.pyx reads them.
     marks: Any = None
     first_row: int = 0
+
+    def take(self, rows: NDArray[np.intp]) -> Block:
+        """Without marks."""
+        arrays: Any = (each if each is None else each.take(rows, axis=-1) for each in self[:-2])
+        return Block(*arrays)._replace(first_row=self.first_row)
 
 
 class Visit(Protocol):
@@ -77,5 +100,9 @@ def mean_of(
 
 
 def highest_of(visit: Visit, values: Callable[[Block], Any]) -> float:
-    shares = visit(lambda blocks: max(np.max(values(block)) for block in blocks), apart=True)
-    return float(max(shares))
+    def highest(block: Block) -> float:
+        if block.weights is None:
+            return np.max(values(block))
+        return np.max(np.where(block.weights > 0, values(block), -np.inf))
+
+    return float(max(visit(lambda blocks: max(map(highest, blocks)), apart=True)))

@@ -64,6 +64,13 @@ def one_of(*choices: str) -> Check:
     return Check("one of " + ", ".join(choices), "|".join(choices), settle)
 
 
+def any_of(*choices: str) -> Check:
+    def settle(value: Any) -> tuple[str, ...]:
+        return tuple(map(one_of(*choices).settle, _listed(value)))
+
+    return Check("any of " + ", ".join(choices), "NAMES", settle)
+
+
 def between(lowest: float, highest: float) -> Check:
     def settle(value: Any) -> float:
         return _insist(lowest < float(value) < highest, float(value))
@@ -98,6 +105,13 @@ def _directions(value: Any) -> dict[str, int]:
 def _name_lists(value: Any) -> list[list[str]]:
     _insist(not any(isinstance(each, str) for each in _listed(value)), value)
     return [list(map(str, each)) for each in value]
+
+
+def _space(value: Any) -> dict[str, Any]:
+    for each in _insist(isinstance(value, Mapping) and bool(value), value).values():
+        is_range = isinstance(each, tuple) and len(each) >= 2 and each[2:] in ((), ("log",))
+        _insist(is_range or (isinstance(each, list) and bool(each)), each)
+    return dict(value)
 
 
 def _functions(value: Any) -> tuple[Callable[..., Any], ...]:
@@ -146,5 +160,10 @@ NAMES = Check("names of columns", "NAMES", lambda value: tuple(map(str, _listed(
 NAME_LISTS = Check("lists of names of columns", "NAMES", _name_lists)
 PATH = Check("a path", "PATH", lambda value: os.path.expanduser(os.fspath(value)))
 SENTINELS = Check("values, or a dict of values by column", "[COLUMN=]VALUES", _sentinels)
+SPACE = Check(
+    'a dict by parameter of (low, high), (low, high, "log") or a list of choices',
+    "NAME=LOW:HIGH[:log]|NAME=A,B",
+    _space,
+)
 SIZE = Check("a size such as 512MB or 2GB", "SIZE", _size)
 TEXT = Check("text", "TEXT", lambda value: _insist(isinstance(value, str), value))

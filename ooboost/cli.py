@@ -2,120 +2,32 @@
 
 from __future__ import annotations
 
-import csv
-import dataclasses
 import json
 import os
-import pkgutil
-import re
-import sys
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
 import ooboost
-from ooboost import checks
 from ooboost.errors import OOBoostError, ParameterError
+from ooboost.flags import parameters, split_names
 from ooboost.params import (
+    CV_GROUPS,
     INSPECT_GROUPS,
-    OBJECTIVES,
+    MEASURED_ROLES,
     PREPARE_GROUPS,
     RESOURCES,
-    ROLES,
     SCORE_GROUPS,
+    SELECT_GROUPS,
     TRAIN_GROUPS,
-    fields_of,
+    TUNE_GROUPS,
     settle,
-    suggest,
 )
 from ooboost.signals import unwinding_on_signals
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from ooboost.spellings import suggest
 
 _INTERRUPTED = 130
-_XGBOOST_NAMES = ("binary:", "count:", "multi:", "rank:", "reg:")
-
-
-def _split_names(_context: object, _option: object, given: Sequence[str]) -> list[str] | None:
-    """Lists are repeated flags, or one CSV record, which lets a name with a comma be quoted."""
-    return [name for record in csv.reader(given, skipinitialspace=True) for name in record] or None
-
-
-def _split_sentinels(_context: object, _option: object, given: Sequence[str]) -> Any:
-    by_column: dict[str, list[str]] = {}
-    for each in given:
-        column, _, value = each.rpartition("=")
-        by_column.setdefault(column or "*", []).extend(next(csv.reader([value])))
-    return by_column or None
-
-
-def _split_lists(context: object, option: object, given: Sequence[str]) -> list[Any] | None:
-    return [_split_names(context, option, [each]) or [] for each in given] or None
-
-
-def _split_pairs(context: object, option: object, given: Sequence[str]) -> dict[str, str] | None:
-    return (
-        dict(each.rpartition("=")[::2] for each in _split_names(context, option, given) or ())
-        or None
-    )
-
-
-def _import_function(name: str | None) -> Any:
-    """MODULE:NAME is the user's own function, from the current folder or any other on the path."""
-    if name is None or not re.fullmatch(r"[\w.]+:[\w.]+", name) or name.startswith(_XGBOOST_NAMES):
-        return name
-    sys.path.append(os.getcwd())
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise click.BadParameter(f"Cannot import {name}: {error}.") from None
-
-
-def _import_functions(context: object, option: object, given: Sequence[str]) -> list[Any] | None:
-    return list(map(_import_function, _split_names(context, option, given) or ())) or None
-
-
-_SPLITTERS = {
-    checks.SENTINELS: _split_sentinels,
-    checks.NAMES: _split_names,
-    checks.NAME_LISTS: _split_lists,
-    checks.DIRECTIONS: _split_pairs,
-}
-
-
-def _option(field: dataclasses.Field[Any]) -> Callable[[Function], Function]:
-    check, name = field.metadata["check"], field.name.replace("_", "-")
-    shown = "" if field.default in (None, ()) else f"  [default: {field.default}]"
-    settings: dict[str, Any] = {"help": field.metadata["help"] + shown, "metavar": check.metavar}
-    if field.name == "verbose":
-        return click.option(
-            "--verbose/--quiet", default=True, help="Show progress, or only problems."
-        )
-    if check is checks.FLAG:
-        return click.option(f"--{name}/--no-{name}", default=None, help=settings["help"])
-    if field.name == "valid":
-        settings |= {"multiple": True, "metavar": "DATA", "callback": lambda *a: list(a[2]) or None}
-    elif field.name == "objective":
-        settings |= {
-            "callback": lambda *a: _import_function(a[2]),
-            "metavar": "|".join([*OBJECTIVES, "MODULE:NAME"]),
-        }
-    elif field.name in ("metrics", "callbacks"):
-        settings |= {"multiple": True, "callback": _import_functions}
-    elif check in _SPLITTERS:
-        settings |= {"multiple": True, "callback": _SPLITTERS[check]}
-    return click.option(f"--{name}", **settings)
-
-
-def _parameters(groups: Sequence[str], *others: str) -> Callable[[Function], Function]:
-    def decorate(function: Function) -> Function:
-        for field in reversed(fields_of(TRAIN_GROUPS)):
-            if field.metadata["group"] in groups or field.name in others:
-                function = _option(field)(function)
-        return function
-
-    return decorate
 
 
 class _Command(click.Command):
@@ -157,6 +69,30 @@ _first_rounds = click.option(
 )
 
 
+_keep = click.option(
+    "--keep",
+    multiple=True,
+    callback=split_names,
+    metavar="NAMES",
+    help="Columns to copy, such as ids.",
+)
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def _check_model_output(out: str | None) -> None:
+    from ooboost.model.ensemble import check_model_output
+
+    if out is not None:
+        check_model_output(out)
+
+
+def _save(model: ooboost.Model, out: str, options: dict[str, Any]) -> None:
+    model.save(out)
+    if model.stopped_by == "memory":
+        raise click.ClickException(f"{out} holds only {model.n_rounds} rounds. Raise --memory.")
+    _report(f"Saved {model.n_rounds} rounds to {out}", options)
+
+
 def _load(model: str, options: dict[str, Any]) -> ooboost.Model:
     from ooboost.model.ensemble import require_room_for
     from ooboost.resources import Resources
@@ -184,24 +120,81 @@ def main() -> None:
 @main.command(cls=_Command)
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--out", required=True, metavar="MODEL", help="The model file to write.")
-@_parameters(TRAIN_GROUPS)
+@parameters(TRAIN_GROUPS)
 def train(data: Sequence[str], out: str, **options: Any) -> None:
     """Train a model on DATA."""
-    from ooboost.model.ensemble import check_model_output
-
-    check_model_output(out)
+    _check_model_output(out)
     options["valid"] = options["valid"] and _data(options["valid"])
-    model = ooboost.train(_data(data), **options)
-    model.save(out)
-    if model.stopped_by == "memory":
-        raise click.ClickException(f"{out} holds only {model.n_rounds} rounds. Raise --memory.")
-    _report(f"Saved {model.n_rounds} rounds to {out}", options)
+    _save(ooboost.train(_data(data), **options), out, options)
+
+
+@main.command(cls=_Command)
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--out", metavar="MODEL", help="A file for the mean of the folds' models.")
+@click.option("--scores", metavar="FILE", help="A .parquet or .csv file for out-of-fold scores.")
+@_keep
+@_as_json
+@parameters(CV_GROUPS)
+def cv(
+    data: Sequence[str],
+    out: str | None,
+    scores: str | None,
+    keep: list[str] | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Cross-validate on DATA."""
+    from ooboost.files import check_output
+    from ooboost.readers.writers import output_format
+
+    _check_model_output(out)
+    if scores is not None:
+        output_format(scores)
+        check_output(scores, data)
+    elif keep:
+        raise ParameterError("--keep is for the file of --scores.")
+    found = ooboost.cv(_data(data), **options)
+    click.echo(found.to_json() if as_json else found)
+    if out is not None:
+        _save(found.model, out, options)
+    if scores is not None:
+        _report(f"Saved {found.predict_to(scores, keep or ()):,} rows to {scores}", options)
+
+
+@main.command(cls=_Command)
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--out", metavar="MODEL", help="A file for the model with the best parameters.")
+@_as_json
+@parameters(TUNE_GROUPS)
+def tune(data: Sequence[str], out: str | None, as_json: bool, **options: Any) -> None:
+    """Search for the parameters that suit DATA. It needs Optuna."""
+    _check_model_output(out)
+    found = ooboost.tune(_data(data), **options)
+    click.echo(found.to_json() if as_json else found)
+    if out is not None:
+        _save(found.model, out, options)
+
+
+@main.command(cls=_Command)
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--out", metavar="MODEL", help="A file for the model of the kept features.")
+@_as_json
+@parameters(SELECT_GROUPS)
+def select(data: Sequence[str], out: str | None, as_json: bool, **options: Any) -> None:
+    """Find the features of DATA that are worth keeping."""
+    _check_model_output(out)
+    found = ooboost.select_features(_data(data), **options)
+    click.echo(found.to_json() if as_json else found)
+    if out is not None:
+        if found.model is None:
+            raise click.ClickException("No feature was kept, so there is no model to save.")
+        _save(found.model, out, options)
 
 
 @main.command(cls=_Command)
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--out", required=True, metavar="STORE", help="The folder to write.")
-@_parameters(PREPARE_GROUPS)
+@parameters(PREPARE_GROUPS)
 def prepare(data: Sequence[str], out: str, **options: Any) -> None:
     """Bin DATA into a store, to train on as often as you like."""
     with ooboost.prepare(_data(data), out, **options) as store:
@@ -211,7 +204,7 @@ def prepare(data: Sequence[str], out: str, **options: Any) -> None:
 @main.command(cls=_Command)
 @click.argument("store")
 @click.argument("data", nargs=-1, required=True)
-@_parameters([RESOURCES])
+@parameters([RESOURCES])
 def append(store: str, data: Sequence[str], **options: Any) -> None:
     """Add DATA to STORE, without binning the rest again."""
     with ooboost.open_store(store) as opened:
@@ -221,7 +214,7 @@ def append(store: str, data: Sequence[str], **options: Any) -> None:
 @main.command(cls=_Command)
 @click.argument("store")
 @click.argument("data", nargs=-1)
-@_parameters([RESOURCES])
+@parameters([RESOURCES])
 def update(store: str, data: Sequence[str], **options: Any) -> None:
     """Make STORE match its folder or glob, or from now on DATA."""
     with ooboost.open_store(store) as opened:
@@ -243,22 +236,16 @@ def truncate(model: str, n_rounds: int, out: str) -> None:
 @click.option(
     "-o", "--out", required=True, metavar="FILE", help="A .parquet, .csv or .csv.gz file."
 )
-@click.option(
-    "--keep",
-    multiple=True,
-    callback=_split_names,
-    metavar="NAMES",
-    help="Columns to copy, such as ids.",
-)
+@_keep
 @click.option(
     "--output",
     default="response",
     show_default=True,
-    metavar="response|rate|margin|label|leaf",
+    metavar="response|rate|margin|label|leaf|contributions",
     help="What to write for each row.",
 )
 @_first_rounds
-@_parameters(SCORE_GROUPS, "offset", "exposure")
+@parameters(SCORE_GROUPS, "offset", "exposure")
 def predict(
     model: str, data: Sequence[str], out: str, keep: list[str] | None, **options: Any
 ) -> None:
@@ -273,9 +260,9 @@ def predict(
 @main.command(cls=_Command)
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_as_json
 @_first_rounds
-@_parameters(SCORE_GROUPS, *ROLES, "metrics")
+@parameters(SCORE_GROUPS, *MEASURED_ROLES, "metrics")
 def evaluate(model: str, data: Sequence[str], as_json: bool, **options: Any) -> None:
     """Print the metrics of MODEL on DATA."""
     found = _load(model, options).evaluate(_data(data), **options)
@@ -291,9 +278,30 @@ def evaluate(model: str, data: Sequence[str], as_json: bool, **options: Any) -> 
     metavar="REFERENCE",
     help="Data, a store or a model. Show how far each feature has drifted from it.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@_parameters(INSPECT_GROUPS)
-def inspect(data: Sequence[str], against: Sequence[str], as_json: bool, **options: Any) -> None:
+@_as_json
+@click.option("--tree", type=int, metavar="N", help="Show that tree of a model, counted from 0.")
+@parameters(INSPECT_GROUPS)
+def inspect(
+    data: Sequence[str], against: Sequence[str], as_json: bool, tree: int | None, **options: Any
+) -> None:
     """Show how DATA is read, and what training on it needs. DATA may also be a model."""
+    if tree is not None:
+        if against or as_json or len(data) > 1:
+            raise ParameterError("--tree is for one model, without --against or --json.")
+        click.echo(_load(data[0], options).tree_text(tree))
+        return
     report = ooboost.inspect(_data(data), against=_data(against) or None, **options)
     click.echo(report.to_json() if as_json else report)
+
+
+@main.command(cls=_Command)
+@click.argument("model")
+@click.argument("data", nargs=-1)
+@click.option("-o", "--out", required=True, metavar="FILE", help="The .html file to write.")
+@click.option("--n-rows", type=int, metavar="N", help="The rows to sample.  [default: 100000]")
+@click.option("--label", metavar="CLASS", help="The class to show, of many. Unset, the last.")
+@parameters(SCORE_GROUPS, *MEASURED_ROLES)
+def explain(model: str, data: Sequence[str], out: str, **options: Any) -> None:
+    """Write a report on MODEL, as it does on DATA. It needs matplotlib."""
+    ooboost.explain(_load(model, options), _data(data) or None, out, **options)
+    _report(f"Saved the report to {out}", options)

@@ -13,6 +13,11 @@ class Purpose(enum.IntEnum):
     FEATURES = 1
     DROPOUT = 2
     SKIPPING = 3
+    FOLDS = 4
+    SHADOWS = 5
+    SKETCHES = 6
+    EXPLAINING = 7
+    TUNING = 8
 
 
 def draw_key(seed: int, purpose: Purpose, round_index: int, output: int = 0) -> int:

@@ -1,7 +1,9 @@
 """The exceptions that a user's mistake can raise. Each message is complete on its own."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class OOBoostError(Exception):
@@ -32,6 +34,16 @@ def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that suggests the nearest known name, or nothing when none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ResourceError(
+            f"This needs {module.partition('.')[0]}, which could not be imported ({error}). "
+            f"Install it, or ooboost with its extra [{extra}]."
+        ) from None
 
 
 def insist(holds: object, what: str) -> None:

@@ -9,11 +9,13 @@ from typing import Any
 
 from ooboost import checks
 from ooboost.checks import Check, Metric, between, number, one_of, or_function, share, whole
-from ooboost.errors import ParameterError, did_you_mean
+from ooboost.errors import ParameterError
+from ooboost.spellings import OTHER_VALUES, suggest
 
 COLUMNS, READING, BINS, LOSS, ENSEMBLE = "Columns", "Reading", "Bins", "Loss", "Ensemble"
 TREES, SAMPLING, WATCHING, RESOURCES = "Trees", "Sampling", "Watching", "Resources"
 CONTINUING, DEVICE = "Continuing", "Device"
+FOLDS, TUNING, SELECTING = "Folds", "Tuning", "Selecting"
 
 TRAIN_GROUPS = (
     *(COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, SAMPLING),
@@ -22,8 +24,13 @@ TRAIN_GROUPS = (
 PREPARE_GROUPS = (COLUMNS, READING, BINS, RESOURCES)
 INSPECT_GROUPS = (COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, SAMPLING, RESOURCES)
 SCORE_GROUPS = (READING, RESOURCES)
+CV_GROUPS = (*(each for each in TRAIN_GROUPS if each != CONTINUING), FOLDS)
+TUNE_GROUPS, SELECT_GROUPS = (*CV_GROUPS, TUNING), (*CV_GROUPS, SELECTING)
+ALL_GROUPS = (*TRAIN_GROUPS, FOLDS, TUNING, SELECTING)
 
-ROLES = ("target", "weight", "offset", "exposure", "group")
+ROLES = ("target", "weight", "offset", "exposure", "group", "time")
+# Those that rows need in order to be measured.
+MEASURED_ROLES = ROLES[:-1]
 # The parameter of each loss that has one.
 LOSS_SETTINGS = {
     "huber": "huber_slope",
@@ -40,6 +47,11 @@ METRICS = (
     *("accuracy", "auc", "gini", "average_precision", "ndcg"),
 )
 
+DART_SETTINGS = ("rate_drop", "skip_drop", "normalize_type")
+SPLITS = ("random", "stratified", "group", "time")
+SELECTION_STEPS = ("unused", "duplicates", "shadows")
+
+DEFAULT_ROUNDS = 100
 DEFAULT_DEPTH = 6
 DEFAULT_LEAVES = 31
 DEFAULT_BINS = 255
@@ -51,66 +63,6 @@ _DEFAULTS_OF: dict[Any, dict[str, Any]] = {
     "adaboost": {"learning_rate": 1.0, "reg_lambda": 0.0, "min_child_weight": 0.0}
     | {"cat_l2": 0.0, "cat_smooth": 0.0},
     **dict.fromkeys(("poisson", "gamma", "tweedie"), {"max_delta_step": 0.7}),  # noqa: RUF024
-}
-
-# What XGBoost, LightGBM and CatBoost call our parameters.
-_OTHER_SPELLINGS = {
-    "booster": "boosting boosting_type",
-    "categorical": "cat_features categorical_feature",
-    "colsample_bylevel": "rsm",
-    "colsample_bynode": "feature_fraction_bynode max_features",
-    "colsample_bytree": "feature_fraction sub_feature",
-    "device": "device_type task_type",
-    "early_stopping_rounds": "early_stopping early_stopping_round n_iter_no_change",
-    "gamma": "min_gain_to_split min_split_gain min_split_loss",
-    "group": "group_column group_id qid",
-    "init_model": "xgb_model input_model",
-    "learning_rate": "eta shrinkage_rate",
-    "max_bins": "border_count max_bin",
-    "max_depth": "depth",
-    "max_leaves": "max_leaf_nodes num_leaves",
-    "metrics": "eval_metric metric",
-    "min_cat_samples": "min_data_per_group",
-    "min_child_samples": "min_data_in_leaf min_samples_leaf",
-    "min_child_weight": "min_sum_hessian_in_leaf",
-    "n_estimators": "iterations max_iter num_boost_round num_iterations num_round num_trees",
-    "n_threads": "n_jobs nthread num_threads thread_count",
-    "objective": "loss loss_function",
-    "offset": "base_margin baseline init_score",
-    "rate_drop": "drop_rate",
-    "reg_alpha": "alpha lambda_l1",
-    "reg_lambda": "l2_leaf_reg lambda lambda_l2",
-    "seed": "random_seed random_state",
-    "sampling_method": "bootstrap_type data_sample_strategy",
-    "separator": "delimiter sep",
-    "subsample": "bagging_fraction sub_row",
-    "target": "label label_column y",
-    "valid": "eval_set evals valid_sets",
-    "weight": "sample_weight weight_column",
-}
-_OTHER_VALUES = {
-    "booster=gbdt": "gbtree",
-    "booster=rf": "forest",
-    "device=gpu": "cuda",
-    "grow_policy=lossguide": "leafwise",
-    "max_depth=-1": "0, for no limit",
-    "metrics=binary_logloss": "logloss",
-    "metrics=mlogloss": "logloss",
-    "metrics=multi_logloss": "logloss",
-    "sampling_method=goss": "gradient",
-    "sampling_method=gradient_based": "gradient",
-    "objective=binary:logistic": "binary",
-    "objective=count:poisson": "poisson",
-    "objective=multi:softmax": "multiclass",
-    "objective=multi:softprob": "multiclass",
-    "objective=rank:ndcg": "lambdarank",
-    "objective=reg:absoluteerror": "absolute_error",
-    "objective=reg:gamma": "gamma",
-    "objective=reg:quantileerror": "quantile",
-    "objective=reg:tweedie": "tweedie",
-    "objective=regression_l1": "absolute_error",
-    "objective=reg:squarederror": "squared_error",
-    "objective=regression": "squared_error",
 }
 
 
@@ -140,7 +92,10 @@ class Params:
         "A positive column, such as years insured, that multiplies the prediction. It needs a log "
         "link.")
     group: Any = _param(COLUMNS, None, checks.COLUMN,
-        "The column of query ids, for lambdarank and NDCG. A group's rows must be together.")
+        "A column of ids whose rows holdouts and folds keep together. For lambdarank and NDCG it "
+        "has the queries, and a query's rows must follow one another.")
+    time: Any = _param(COLUMNS, None, checks.COLUMN,
+        "A column of dates or numbers. Holdouts and folds then take the latest rows.")
     missing: Mapping[str, list[float | str]] | None = _param(COLUMNS, None, checks.SENTINELS,
         "Values that mean missing, such as -1, in all features or by column. The model keeps them.")
 
@@ -187,8 +142,9 @@ class Params:
 
     booster: str = _param(ENSEMBLE, "gbtree", one_of(*BOOSTERS),
         "How trees are fitted and combined. Some change other defaults, as docs/methods.md says.")
-    n_estimators: int = _param(ENSEMBLE, 100, whole(1),
-        "Boosting rounds, beside those of init_model. A multiclass round grows one tree a class.")
+    n_estimators: int | None = _param(ENSEMBLE, None, whole(1),
+        "Boosting rounds, beside those of init_model. Unset, a new gbtree model chooses its own, "
+        f"and other jobs have {DEFAULT_ROUNDS}. A multiclass round grows one tree a class.")
     learning_rate: float = _param(ENSEMBLE, 0.1, number(0, exclusive=True),
         "The factor on each tree's leaf values.")
     rate_drop: float = _param(ENSEMBLE, 0.1, share(may_be_zero=True),
@@ -257,8 +213,8 @@ class Params:
     metrics: tuple[Metric, ...] = _param(WATCHING, (), checks.metrics(*METRICS),
         "What to measure: on the validation data, or else on the training rows. Unset, the loss.")
     early_stopping_rounds: int | None = _param(WATCHING, None, whole(1),
-        "Stop after this many rounds without a better last metric on the last validation set, "
-        "and keep the best round.")
+        "Stop after this many rounds without a better last metric on the last validation set or "
+        "the held-out rows, and keep the best round.")
     callbacks: tuple[Callable[..., Any], ...] = _param(WATCHING, (), checks.FUNCTIONS,
         "Called after each round. One may change the learning rate, or return True to stop.")
 
@@ -266,6 +222,28 @@ class Params:
         "A model to add rounds to. Its parameters and columns become the defaults.")
     checkpoint: str | None = _param(CONTINUING, None, checks.PATH,
         "A folder to keep the bins and the finished rounds in. The same job picks up from there.")
+
+    n_folds: int | None = _param(FOLDS, None, whole(2, 100),
+        "Unset, 5 for cv. The other jobs take fewer the more rows there are, down to one holdout.")
+    split: str | None = _param(FOLDS, None, one_of(*SPLITS),
+        "How rows are dealt to folds. Unset, by time or else group where there is such a column, "
+        "and otherwise stratified for classes.")
+
+    n_trials: int | None = _param(TUNING, None, whole(1),
+        "The trials to reach, a resumed study's included. Unset, 40, or with timeout no limit.")
+    timeout: float | None = _param(TUNING, None, number(0, exclusive=True),
+        "Seconds after which the search ends. The first trial is always completed.")
+    space: Mapping[str, Any] | None = _param(TUNING, None, checks.SPACE,
+        "What to search, in the place of the usual space. Parameters that you set are left alone.")
+    study: str | None = _param(TUNING, None, checks.PATH,
+        "A file to keep the trials in. The same job picks up from there.")
+
+    steps: tuple[str, ...] = _param(SELECTING, SELECTION_STEPS, checks.any_of(*SELECTION_STEPS),
+        "The tests that a feature must pass.")
+    max_correlation: float = _param(SELECTING, 0.999, between(0.5, 1),
+        "Above this, two features are duplicates.")
+    n_shuffles: int = _param(SELECTING, 9, whole(1, 1000),
+        "The fits beside shuffled copies. A feature must beat them all in over half of those.")
 
     device: str = _param(DEVICE, "cpu", one_of("cpu", "cuda"),
         "Where rows are swept. The model is the same.")
@@ -281,6 +259,16 @@ class Params:
     verbose: bool = _param(RESOURCES, False, checks.FLAG,
         "Show progress on standard error.")
     # fmt: on
+
+    @property
+    def n_rounds(self) -> int:
+        return self.n_estimators or DEFAULT_ROUNDS
+
+    @property
+    def chooses_rounds(self) -> bool:
+        can_measure = bool(self.metrics) or not callable(self.objective)
+        is_new = self.booster == "gbtree" and self.init_model is None
+        return self.n_estimators is None and is_new and can_measure
 
     @property
     def depth_limit(self) -> int:
@@ -322,14 +310,6 @@ def fields_of(groups: Collection[str]) -> list[dataclasses.Field[Any]]:
     return [field for field in dataclasses.fields(Params) if field.metadata["group"] in groups]
 
 
-def suggest(name: str, known: Collection[str]) -> str:
-    """A sentence that points from an unknown name to ours, or nothing."""
-    for ours, theirs in _OTHER_SPELLINGS.items():
-        if name in theirs.split() and ours in known:
-            return f" Did you mean {ours!r}?"
-    return did_you_mean(name, known, cutoff=0.8)
-
-
 def settle(given: Mapping[str, Any], groups: Collection[str], job: str) -> Params:
     """Checks the parameters of a job. None stands for the default."""
     known = {field.name: field.metadata["check"] for field in fields_of(groups)}
@@ -342,7 +322,7 @@ def settle(given: Mapping[str, Any], groups: Collection[str], job: str) -> Param
         try:
             settled[name] = known[name].settle(value)
         except (ValueError, TypeError, OverflowError):
-            expects, ours = known[name].expects, _OTHER_VALUES.get(f"{name}={value}")
+            expects, ours = known[name].expects, OTHER_VALUES.get(f"{name}={value}")
             advice = f" Did you mean {ours}?" if ours else ""
             raise ParameterError(f"{name} must be {expects}, not {value!r}.{advice}") from None
     for chosen in (settled.get("booster"), settled.get("objective")):

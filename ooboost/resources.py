@@ -62,6 +62,14 @@ class Resources:
         # The process is never quite the same size twice, so this leaves some room.
         return self._used_memory() + _HEADROOM + n_bytes + 8 * MIB
 
+    @contextlib.contextmanager
+    def reserving(self, n_bytes: int) -> Iterator[None]:
+        self.reserved += n_bytes
+        try:
+            yield
+        finally:
+            self.reserved -= n_bytes
+
     def _used_memory(self) -> int:
         return max(0, self._process.memory_info().rss - self._baseline) + self.reserved
 

@@ -60,6 +60,7 @@ class Schema:
     offset: str | None = None
     exposure: str | None = None
     group: str | None = None
+    time: str | None = None
 
     @property
     def roles(self) -> dict[str, str | None]:

@@ -5,53 +5,16 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 import lightgbm
-import numpy as np
 import pandas as pd
 from real_fits import ROUNDS, lightgbm_params, ooboost_options
-from sklearn.metrics import log_loss, root_mean_squared_error
+from real_tables import TASKS, Rows, Task, held_out_loss, read_table
 from sklearn.model_selection import KFold
 
 import ooboost
-
-
-class Task(NamedTuple):
-    target: str
-    objective: str
-    drop: Sequence[str] = ()
-
-
-TASKS = {
-    "adult": Task("income", "binary"),
-    "airline_100k": Task("dep_delayed_15min", "binary"),
-    "bank_marketing": Task("y", "binary", ["duration"]),
-    "california_housing": Task("median_house_value", "squared_error"),
-    "covertype_15k": Task("Cover_Type", "multiclass", ["Id"]),
-    "diabetes130": Task("readmitted", "multiclass", ["encounter_id", "patient_nbr"]),
-    "diamonds": Task("price", "squared_error"),
-    "flights_3m": Task("delay", "squared_error"),
-    "fremtpl2_freq": Task("ClaimNb", "squared_error", ["IDpol"]),
-    "higgs_7k": Task("label", "binary"),
-    "letter": Task("lettr", "multiclass"),
-    "wine_quality": Task("quality", "squared_error"),
-}
-
-
-def read_table(path: Path, task: Task) -> tuple[pd.DataFrame, Any]:
-    """In the form that LightGBM needs. ooboost gets the same frame."""
-    frame = pd.read_parquet(path).drop(columns=list(task.drop))
-    labels = frame.pop(task.target).to_numpy()
-    if task.objective in ("binary", "multiclass"):
-        labels = np.unique(labels, return_inverse=True)[1]
-    for name, column in frame.items():
-        if pd.api.types.is_datetime64_any_dtype(column):
-            frame[name] = column.astype("datetime64[s]").astype("int64").astype(float)
-        elif not pd.api.types.is_numeric_dtype(column):
-            frame[name] = column.astype("category")
-    return frame.set_axis([f"f{index}" for index in range(frame.shape[1])], axis=1), labels
 
 
 def fit_ooboost(frame: pd.DataFrame, labels: Any, objective: str) -> Any:
@@ -66,15 +29,15 @@ def fit_lightgbm(frame: pd.DataFrame, labels: Any, objective: str) -> Any:
 def compare(path: Path, task: Task, n_folds: int) -> list[float]:
     """The mean held-out loss: ooboost's, and then LightGBM's."""
     frame, labels = read_table(path, task)
-    loss = root_mean_squared_error if task.objective == "squared_error" else log_loss
     folds = list(KFold(5, shuffle=True, random_state=0).split(frame))[:n_folds]
 
-    def held_out_loss(fit: Any, fitted: Any, held: Any) -> float:
+    def loss_of(fit: Any, fitted: Any, held: Any) -> float:
         model = fit(frame.iloc[fitted], labels[fitted], task.objective)
-        return loss(labels[held], model.predict(frame.iloc[held]))
+        rows = Rows(frame, labels).take(held)
+        return held_out_loss(task.objective, model.predict(rows.frame), rows)
 
     return [
-        statistics.mean(held_out_loss(fit, *fold) for fold in folds)
+        statistics.mean(loss_of(fit, *fold) for fold in folds)
         for fit in (fit_ooboost, fit_lightgbm)
     ]
 

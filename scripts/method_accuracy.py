@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 import pandas as pd
-from accuracy import TASKS, Task, read_table
 from method_peers import PEERS, Options, Rows, with_ooboost
+from real_tables import TASKS, Task, read_table
 from sklearn import metrics
 
 BOTH, SCIKIT = ("XGBoost", "LightGBM"), ("scikit-learn",)

@@ -15,14 +15,9 @@ from typing import Any
 
 import click
 import numpy as np
-from accuracy import TASKS, Task, read_table
 from real_fits import FITS, ooboost_options, read
-from sklearn import metrics
+from real_tables import ALL_TASKS, Rows, Task, held_out_loss, read_table
 
-ALL_TASKS = TASKS | {
-    "fremtpl2_sev": Task("ClaimAmount", "gamma", ["IDpol", "ClaimNb", "Exposure"]),
-    "lambdarank": Task("label", "lambdarank"),
-}
 _SECONDS_A_TABLE, _TURNS = 4, range(3, 10)
 # A peer that is this much slower than another in the first turn is not run again.
 _HOPELESS = 1.6
@@ -40,16 +35,7 @@ def split(source: Path, task: Task, folder: Path) -> tuple[str, str]:
 
 
 def loss_of(scores: Any, path: str, objective: str) -> float:
-    _, labels, groups = read(path, objective)
-    if groups is not None:
-        queries = [each for each in labels.groupby(groups).indices.values() if len(each) > 1]
-        gains = 2.0 ** labels.to_numpy() - 1
-        return 1 - np.mean([metrics.ndcg_score([gains[q]], [scores[q]], k=10) for q in queries])
-    losses = {
-        "squared_error": metrics.root_mean_squared_error,
-        "gamma": metrics.mean_gamma_deviance,
-    }
-    return losses.get(objective, metrics.log_loss)(labels, scores)
+    return held_out_loss(objective, scores, Rows(*read(path, objective)))
 
 
 def run_as_command(name: str, objective: str, path: str, valid: str | None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ooboost.params import PREPARE_GROUPS, SCORE_GROUPS, TRAIN_GROUPS, fields_of
+from ooboost import params
 
 _INTRODUCTION = """\
 # Parameters
@@ -15,16 +15,23 @@ Each parameter is a keyword in Python (`max_depth=8`) and a flag on the command 
 
 `scripts/reference.py` makes this page from `ooboost/params.py`.
 """
+_JOBS = {
+    "train": params.TRAIN_GROUPS,
+    "cv": params.CV_GROUPS,
+    "tune": params.TUNE_GROUPS,
+    "select_features": params.SELECT_GROUPS,
+    "prepare": params.PREPARE_GROUPS,
+    **dict.fromkeys(("predict", "predict_to", "evaluate", "explain"), params.SCORE_GROUPS),
+}
 
 
 def page() -> str:
     lines = [_INTRODUCTION]
-    for group in TRAIN_GROUPS:
-        jobs = ["train"] + ["prepare"] * (group in PREPARE_GROUPS)
-        jobs += ["predict", "predict_to", "evaluate"] * (group in SCORE_GROUPS)
+    for group in params.ALL_GROUPS:
+        jobs = [job for job, groups in _JOBS.items() if group in groups]
         lines += [f"## {group}\n", f"For {', '.join(f'`{job}`' for job in jobs)}.\n"]
         lines += ["| Name | Default | Takes | Meaning |", "|---|---|---|---|"]
-        for field in fields_of([group]):
+        for field in params.fields_of([group]):
             default = "" if field.default in (None, ()) else f"`{field.default}`"
             takes, meaning = field.metadata["check"].expects, field.metadata["help"]
             lines.append(f"| `{field.name}` | {default} | {takes} | {meaning} |")

@@ -242,3 +242,33 @@ def test_fremtpl2_from_file_to_scores():
     table, scores = polars.read_parquet(policies), polars.read_parquet("scores.parquet")
     assert scores["IDpol"].equals(table["IDpol"])
     assert (scores["prediction"] - table["ClaimNb"]).std() < 0.98 * table["ClaimNb"].std()
+
+
+def test_cross_validation_with_its_scores_and_its_model():
+    options = ["rows.csv", "--target", "y", "--n-estimators", 3, "--n-folds", 3]
+    outputs = ["-o", "mean.oob", "--scores", "scores.csv", "--keep", "shop"]
+    printed = json.loads(run("cv", *options, *outputs, "--json").stdout)
+    found = ooboost.cv("rows.csv", "y", n_estimators=3, n_folds=3)
+    assert printed["scores"] == found.scores
+    np.testing.assert_allclose(polars.read_csv("scores.csv")["prediction"], found.predict())
+    assert len(ooboost.load("mean.oob").ensemble.forest) == 9
+    assert "is an input" in run("cv", *options, "--scores", "rows.csv", exit_code=2).stderr
+
+
+def test_tuning_and_selecting():
+    options = ["rows.csv", "--target", "y", "--n-estimators", 20, "-o", "model.oob", "--json"]
+    space = ["--space", "max-depth=1,2", "--space", "reg_lambda=1:100:log", "--n-trials", 3]
+    found = json.loads(run("tune", *options, *space).stdout)
+    assert found["trials"][1]["params"].keys() == {"max_depth", "reg_lambda"}
+    assert ooboost.load("model.oob").params.items() >= found["params"].items()
+    found = json.loads(run("select", *options, "--steps", "unused,shadows").stdout)
+    assert "w" in found["dropped"]
+    assert ooboost.load("model.oob").feature_names == found["kept"]
+
+
+def test_explaining(folder):
+    run(*TRAIN, "--n-estimators", 3, "--features", "x,colour")
+    assert "% of the gain, in " in run("inspect", "model.oob").stdout
+    assert run("inspect", "model.oob", "--tree", 2).stdout.startswith("Tree 2 (round 3): 2,000")
+    run("explain", "model.oob", "rows.csv", "-o", "report.html", "--n-rows", 300)
+    assert "a random 300 of 2,000 rows" in (folder / "report.html").read_text()

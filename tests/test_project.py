@@ -11,8 +11,9 @@ from tests.tables import ROOT
 
 # A module may import its own layer and those below.
 LAYERS = [
-    {"cli", "__main__"},
-    {"api", "__init__"},
+    {"cli", "flags", "__main__"},
+    {"__init__", "plotting"},
+    {"api", "selection"},
     {"inspection"},
     {"boosting"},
     {"growing"},
@@ -20,7 +21,17 @@ LAYERS = [
     {"store"},
     {"readers"},
     {"blocks", "checks", "errors", "files", "metrics", "objectives", "params", "progress"}
-    | {"archive", "draws", "groups", "resources", "schema", "signals", "_ext"},
+    | {
+        "archive",
+        "display",
+        "draws",
+        "spellings",
+        "groups",
+        "resources",
+        "schema",
+        "signals",
+        "_ext",
+    },
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
@@ -49,7 +60,7 @@ def test_imports_run_one_way_and_never_reach_a_peer():
         ("import ooboost.cli", "numpy pyarrow"),
         (
             "import numpy, ooboost; x = numpy.eye(9); m = ooboost.train(x, x[0]); m.predict(x)",
-            "pandas polars cupy",
+            "pandas polars cupy matplotlib optuna",
         ),
     ],
 )

@@ -14,4 +14,6 @@ def compute_gradients(
     weights: _Array | None,
     gradients: _Array,
     n_threads: int,
+    parts: _Array | None = None,
+    fold: Any = None,
 ) -> _Array: ...

@@ -22,16 +22,8 @@ class Scorer:
     def use_lanes(self, plan: Any) -> None: ...
     def score(
         self,
-        columns: Any,
+        rows: Any,
         n_features: int,
-        margins: _Array | None,
-        leaves: _Array | None,
-        n_threads: int,
-    ) -> None: ...
-    def score_matrix(
-        self,
-        matrix: _Array,
-        positions: _Array,
         margins: _Array | None,
         leaves: _Array | None,
         n_threads: int,

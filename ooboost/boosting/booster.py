@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import math
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from ooboost.boosting.checkpoint import Checkpoint, digest
+from ooboost.blocks import Visit
+from ooboost.boosting.checkpoint import Checkpoint, sign_rows
+from ooboost.boosting.folds import Folding
 from ooboost.boosting.methods import METHODS, Boosting, refits_leaves
 from ooboost.boosting.plan import open_shards, tree_memory
 from ooboost.boosting.starts import Start
-from ooboost.boosting.watching import Round, Watcher, call_back
+from ooboost.boosting.watching import Measures, Round, Watcher, call_back, view_of
 from ooboost.errors import ResourceError
 from ooboost.groups import check_groups
 from ooboost.growing.constraints import Constraints
 from ooboost.growing.grower import Grower, TreeTooLargeError
-from ooboost.growing.shard import sum_bins
-from ooboost.metrics.catalog import choose_metrics, uses_groups
+from ooboost.growing.shard import Shard, sum_bins
+from ooboost.metrics.catalog import choose_metrics, name_of, uses_groups
+from ooboost.metrics.measuring import measure
+from ooboost.model.averaging import average
 from ooboost.model.dropouts import DROPOUT, round_weights
 from ooboost.model.ensemble import Ensemble, cut_history
 from ooboost.model.model import Model
-from ooboost.model.profile import MOST_PROFILED_FEATURES, make_profile
+from ooboost.model.profile import MOST_PROFILED_FEATURES, Profile, make_profile
 from ooboost.model.tree import Forest
 from ooboost.objectives import Loss, Objective
 from ooboost.params import Params, kept_params
@@ -33,6 +40,8 @@ from ooboost.resources import Resources, format_size
 from ooboost.store.store import CODES, Store
 
 _UNFINISHED = "interruption"
+# The name in a history of the rows that folds hold out. For several, it has their mean.
+HOLDOUT = "holdout"
 
 
 class _Stage(NamedTuple):
@@ -43,7 +52,17 @@ class _Stage(NamedTuple):
     is_called_off: bool = False
 
 
+class Curve(NamedTuple):
+    """A trial's last metric on the held-out rows, after each round."""
+
+    values: list[float]
+    best_round: int
+    nodes_a_round: float
+
+
 class Booster:
+    """With folds, each has a model of its own, and they take turns at each round."""
+
     def __init__(
         self,
         store: Store,
@@ -53,15 +72,26 @@ class Booster:
         resources: Resources,
         start: Start | None = None,
         checkpoint: Checkpoint | None = None,
+        folding: Folding | None = None,
+        is_trial: bool = False,
     ) -> None:
+        """A trial lets go of its trees, since only its measures are wanted."""
         self._schema, self._objective, self._params = store.schema, objective, params
         self._resources, self._checkpoint, n_threads = resources, checkpoint, resources.n_threads
         has_groups = all(each.schema.group for each in (store, *valid.values()))
-        metrics = choose_metrics(objective, params.metrics, has_groups, params.booster)
+        self._metrics = metrics = choose_metrics(
+            objective, params.metrics, has_groups, params.booster
+        )
         constraints = Constraints(store.schema.features, params)
-        self._plan, shards = open_shards([store, *valid.values()], objective, params, resources)
+        self._folding, self._folds = folding, folding.folds if folding else []
+        self._fold_names = [f"fold_{each.number + 1}" for each in self._folds if self._folds[1:]]
+        self._drops_trees = is_trial and params.booster != "dart"
+        planned = dataclasses.replace(params, n_estimators=1) if self._drops_trees else params
+        self._plan, shards = open_shards(
+            [store, *valid.values()], objective, planned, resources, len(self._folds)
+        )
         self.shard, named = shards[0], dict(zip(valid, shards[1:], strict=True))
-        watched = named or ({"train": self.shard} if params.metrics else {})
+        self._watched = watched = named or ({"train": self.shard} if params.metrics else {})
         ranked = dict(watched if uses_groups(metrics) else {})
         ranked |= {"train": self.shard} if objective.loss is Loss.lambdarank else {}
         for name, shard in ranked.items():
@@ -74,56 +104,105 @@ class Booster:
         )
         growing = (constraints, objective.n_outputs, own, self._plan.room, n_threads)
         grower = Grower(self.shard, store.bins, *growing)
+        self._profile: Profile | None = None
+        self._n_nodes = 0
         self._survey_rows(store, list(valid), grower)
+        if folding is not None:
+            folding.deal(self.shard)
         method = METHODS.get(params.booster, Boosting)
-        self._method = method(shards, grower, constraints, objective, params, n_threads)
+        self._methods = [
+            method(shards, grower, constraints, objective, params, n_threads)
+            for _ in range(len(self._folds) or 1)
+        ]
         if start is None:
-            self._method.begin(bool(store.schema.offset or store.schema.exposure))
+            for each in self._in_turn():
+                each.begin(bool(store.schema.offset or store.schema.exposure))
         else:
             for margins, shard in zip(start.margins, shards, strict=True):
                 margins.fill(shard)
-            self._method.take_over(start.ensemble)
-        patience, intercept = params.early_stopping_rounds, self._method.origin.intercept
-        self._watcher = Watcher(watched, metrics, objective, intercept, patience, n_threads)
-        self._stage = _Stage(len(self._method.rounds), params.learning_rate)
+            self._methods[0].take_over(start.ensemble)
+        # Through a proxy, so that dropping the booster frees its rows at once.
+        own_measure = functools.partial(Booster._measure, weakref.proxy(self))
+        self._watcher = Watcher(own_measure, metrics, params.early_stopping_rounds)
+        self._stage = _Stage(len(self._methods[0].rounds), params.learning_rate)
         if start is not None:
             self._watcher.carry_on(start.ensemble.history, self._stage.n_rounds)
-        self._last_round = self._stage.n_rounds + params.n_estimators
+        self._last_round = self._stage.n_rounds + params.n_rounds
         if checkpoint is not None and checkpoint.saved is not None:
             self._resume(checkpoint.saved)
         self._n_earlier = self._stage.n_rounds
 
+    def _in_turn(self) -> Iterator[Boosting]:
+        for fold, method in itertools.zip_longest(self._folds, self._methods):
+            if fold is not None:
+                self.shard.turn_to(fold)
+            yield method
+
+    def _view(self, shard: Shard, method: Boosting, n_rounds: int) -> Visit:
+        held = (True, self._folding.positive_weight) if self._folding else (False, 1.0)
+        return view_of(shard, self._objective, method.origin.intercept, n_rounds, *held)
+
+    def _measure(self, n_rounds: int) -> Measures:
+        def of(shard: Shard, method: Boosting) -> dict[str, float]:
+            view = self._view(shard, method, n_rounds)
+            return measure(self._metrics, self._objective, view, self._resources.n_threads)
+
+        if not self._folds:
+            return {name: of(shard, self._methods[0]) for name, shard in self._watched.items()}
+        found = [of(self.shard, method) for method in self._in_turn()]
+        means = {name: math.fsum(each[name] for each in found) / len(found) for name in found[0]}
+        return dict(zip(self._fold_names, found, strict=False)) | {HOLDOUT: means}
+
+    def held_out(self) -> Iterator[Visit]:
+        """After `run`, and only once: each fold's rows in turn, with their best round's margins."""
+        for method in self._in_turn():
+            method.rewind(self._watcher.best_round)
+            yield view_of(
+                self.shard, self._objective, method.origin.intercept, self._watcher.best_round
+            )
+
     def _survey_rows(self, store: Store, valid_names: list[str], grower: Grower) -> None:
-        self._profile, checkpoint = None, self._checkpoint
+        checkpoint = self._checkpoint
         is_profiled = len(store.schema.features) <= MOST_PROFILED_FEATURES
         if not is_profiled and checkpoint is None:
             return
-        sums = sum_bins(self.shard, grower.histograms, are_signed=checkpoint is not None)
+        sums = sum_bins(self.shard, grower.histograms, None if checkpoint is None else 0)
         if (np.add.reduceat(sums[1], store.bins.starts[:-1]) != store.n_rows).any():
             raise store.damaged(CODES)
         if is_profiled:
             self._profile = make_profile(store.bins, sums[1])
         if checkpoint is not None:
-            outline: list[Any] = [store.schema.to_json(), valid_names, store.bins.cuts, sums]
-            outline += [store.sign_values()] if self._params.tree_method == "exact" else []
-            checkpoint.check_rows(digest(itertools.chain(outline, store.numbers_in_order())))
+            checkpoint.check_rows(sign_rows(store, valid_names, sums, self._params))
 
     def _resume(self, saved: Ensemble) -> None:
         assert self._checkpoint is not None
         last = min(saved.forest.n_rounds, self._last_round)
         if saved.schema.to_json() != self._schema.to_json() or last <= self._stage.n_rounds:
             raise self._checkpoint.other_data("training")
-        self._method.catch_up(saved.first_rounds(last))
+        self._methods[0].catch_up(saved.first_rounds(last))
         if not self._watcher.resume(saved.history, last):
             raise self._checkpoint.other_data("validation")
         is_called_off = saved.stopped_by == "callback" and last == saved.forest.n_rounds
         self._stage = _Stage(last, saved.params["learning_rate"], is_called_off)
         logger.info("Picking up from round %d of %s", last, self._checkpoint.folder)
 
-    def run(self) -> Ensemble:
+    def try_out(self, stage: str) -> Curve:
+        """For a trial."""
+        if self._boost(stage) == "memory":
+            raise ResourceError(
+                f"The trees have outgrown the budget of {format_size(self._resources.memory)}. "
+                "Raise memory."
+            )
+        watcher = self._watcher
+        values = watcher.history[HOLDOUT][name_of(self._metrics[-1])]
+        a_round = self._n_nodes / watcher.n_rounds / len(self._methods)
+        return Curve(values, watcher.best_round, a_round)
+
+    def run(self, stage: str = "Boosting") -> list[Ensemble]:
+        """The model, or each fold's."""
         watcher = self._watcher
         try:
-            stopped_by = self._boost()
+            stopped_by = self._boost(stage)
         except BaseException:
             # The cause of the stop matters more than a failure to save.
             with contextlib.suppress(ResourceError):
@@ -132,7 +211,7 @@ class Booster:
         self._save()
         if stopped_by == "memory":
             # The trees get about half of what is added to a budget.
-            a_round = sum(map(tree_memory, self._method.rounds[watcher.n_rounds - 1]))
+            a_round = self._round_memory(watcher.n_rounds - 1)
             enough = self._resources.memory + 2 * a_round * (self._last_round - watcher.n_rounds)
             logger.warning(
                 "Training stopped after %d rounds: the model has outgrown the budget of %s. All "
@@ -141,22 +220,27 @@ class Booster:
             )
         if self._params.early_stopping_rounds is not None:
             logger.info(
-                "Kept round %d: %s", watcher.best_round, watcher.describe(watcher.best_round)
+                "Kept round %d: %s",
+                watcher.best_round,
+                watcher.describe(watcher.best_round, self._fold_names),
             )
-        ensemble = self._ensemble(watcher.best_round, stopped_by, watcher.n_rounds)
-        if len(ensemble.forest.nodes) == len(ensemble.forest):
-            cover = ensemble.forest.statistics["cover"][0]
+        ensembles = self._ensembles(watcher.best_round, stopped_by, watcher.n_rounds)
+        if not self._folds and len((forest := ensembles[0].forest).nodes) == len(forest):
+            cover = forest.statistics["cover"][0]
             logger.warning(
                 "No tree found a split, so the model is a constant. The rows' hessians add up to "
                 "%.3g, and each child needs min_child_weight=%g of that, and a gain of gamma=%g.",
                 *(cover, self._params.min_child_weight, self._params.gamma),
             )
-        return ensemble
+        return ensembles
 
-    def _boost(self) -> str:
+    def _round_memory(self, index: int) -> int:
+        return sum(tree_memory(tree) for each in self._methods for tree in each.rounds[index])
+
+    def _boost(self, stage: str) -> str:
         """Says what stopped it."""
         watcher, model_bytes = self._watcher, 0
-        with Progress("Boosting", "rounds", self._last_round, watcher.n_rounds) as progress:
+        with Progress(stage, "rounds", self._last_round, watcher.n_rounds) as progress:
             while not watcher.has_run_out_of_patience:
                 if self._stage.is_called_off:
                     return "callback"
@@ -165,15 +249,19 @@ class Booster:
                 if model_bytes > self._plan.model_bytes:
                     return "memory"
                 try:
-                    self._method.boost(self._stage.learning_rate)
+                    for method in self._in_turn():
+                        method.boost(self._stage.learning_rate)
                 except TreeTooLargeError:
                     if watcher.n_rounds == self._n_earlier:
                         raise
                     return "memory"
-                model_bytes += sum(map(tree_memory, self._method.rounds[-1]))
+                for method in self._methods if self._drops_trees else ():
+                    self._n_nodes += sum(len(tree.nodes) for tree in method.rounds[-1])
+                    method.rounds[-1].clear()
+                model_bytes += self._round_memory(-1)
                 watcher.end_round()
                 self._stage = self._call_back(watcher.n_rounds)
-                progress.advance(1, note=watcher.describe(watcher.n_rounds))
+                progress.advance(1, note=watcher.describe(watcher.n_rounds, self._fold_names))
                 if self._checkpoint is not None and self._checkpoint.is_due:
                     self._save()
         return "early_stopping"
@@ -183,7 +271,7 @@ class Booster:
             return _Stage(number, self._stage.learning_rate)
         state = Round(
             *(number, self._watcher.metrics_of(number), self._stage.learning_rate),
-            model=lambda: Model(self._ensemble(number, _UNFINISHED, number)),
+            model=lambda: Model(average(self._ensembles(number, _UNFINISHED, number))),
         )
         return _Stage(number, *call_back(self._params, state))
 
@@ -191,18 +279,18 @@ class Booster:
         n_rounds, _, is_called_off = self._stage
         if self._checkpoint is not None and n_rounds > self._n_earlier:
             stopped_by = "callback" if is_called_off else _UNFINISHED
-            self._checkpoint.save(lambda: self._ensemble(n_rounds, stopped_by, n_rounds))
+            self._checkpoint.save(lambda: self._ensembles(n_rounds, stopped_by, n_rounds)[0])
 
-    def _ensemble(self, n_rounds: int, stopped_by: str, n_measured: int) -> Ensemble:
-        method = self._method
-        forest = Forest.join(method.rounds[:n_rounds])
-        dropouts = np.array(method.dropouts[:n_rounds], DROPOUT)
-        if len(dropouts):
-            forest = forest.with_weights(round_weights(dropouts))
+    def _ensembles(self, n_rounds: int, stopped_by: str, n_measured: int) -> list[Ensemble]:
         kept = kept_params(self._params)
         kept |= {"n_estimators": self._last_round, "learning_rate": self._stage.learning_rate}
-        history = cut_history(self._watcher.history, n_measured)
-        return Ensemble(
-            *(self._schema, self._objective, method.origin, forest, dropouts),
-            *(kept, history, stopped_by, self._profile),
-        )
+        records = (kept, cut_history(self._watcher.history, n_measured), stopped_by, self._profile)
+        ensembles = []
+        for method in self._methods:
+            forest = Forest.join(method.rounds[:n_rounds])
+            dropouts = np.array(method.dropouts[:n_rounds], DROPOUT)
+            if len(dropouts):
+                forest = forest.with_weights(round_weights(dropouts))
+            trees = (method.origin, forest, dropouts)
+            ensembles.append(Ensemble(self._schema, self._objective, *trees, *records))
+        return ensembles

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import time
@@ -46,10 +47,21 @@ def digest(parts: Iterable[Any]) -> str:
     return hashed.hexdigest()
 
 
-def _describe(params: Params, earlier: Ensemble | None) -> dict[str, Any]:
+def sign_rows(store: Store, valid_names: list[str], sums: Any, params: Params) -> str:
+    """Whatever the rows' files or pages. `sums` is what `sum_bins` gives for the key 0."""
+    outline = store.schema.to_json()
+    if outline["time"] is None:
+        del outline["time"]  # Checkpoints are older than that role.
+    parts: list[Any] = [outline, valid_names, store.bins.cuts, sums]
+    parts += [store.sign_values()] if params.tree_method == "exact" else []
+    return digest(itertools.chain(parts, store.numbers_in_order()))
+
+
+def describe_job(params: Params, earlier: Ensemble | None) -> dict[str, Any]:
     job = {
         name: value for name, value in params.of_groups(*TRAIN_GROUPS).items() if name not in _FREE
     }
+    job["chooses_rounds"] = params.chooses_rounds
     job["init_model"] = earlier and _identify(earlier)
     job["first_round"] = earlier and earlier.forest.n_rounds
     return dict(json.loads(json.dumps(job, default=_name_of)))
@@ -87,7 +99,7 @@ def opening_checkpoint(params: Params, earlier: Ensemble | None) -> Iterator[Che
         raise ResourceError(f"Another run is using the checkpoint {folder}.")
 
     with locking(folder / _LOCK, refuse, os.O_RDWR | os.O_CREAT):
-        yield Checkpoint(folder, _describe(params, earlier))
+        yield Checkpoint(folder, describe_job(params, earlier))
 
 
 class Checkpoint:
@@ -96,11 +108,12 @@ class Checkpoint:
     def __init__(self, folder: Path, job: dict[str, Any]) -> None:
         self.folder, self._job, self._rows = folder, job, None
         self.saved = read_ensemble(folder / _MODEL) if (folder / _MODEL).exists() else None
-        own = None
+        own, self._trials = None, {}
         if self.saved is not None or (folder / _JOB).exists():
             with reading_archive(folder / _JOB, "checkpoint", VERSION) as (header, _):
                 # A parameter that is newer than the checkpoint had its default then.
-                own, self._rows = _describe(Params(), None) | header["job"], header["rows"]
+                own = describe_job(Params(n_estimators=1), None) | header["job"]
+                self._rows, self._trials = header["rows"], dict(header.get("trials", {}))
         # The job's own start, where it has since written its rounds over init_model.
         self.first_rounds: Ensemble | None = None
         if own and self.saved and _has_moved_on(own, job, self.saved):
@@ -110,9 +123,12 @@ class Checkpoint:
             name = next(name for name in {**own, **job} if own.get(name) != job.get(name))
             cause = f"{name}={own.get(name)!r}, and this job has {job.get(name)!r}"
             cause = "another init_model" if name == "init_model" else cause
+            if name == "chooses_rounds":
+                cause = f"n_estimators {'unset' if own[name] else 'set'}, unlike this job"
             raise ParameterError(self._refusal(f"was made with {cause}"))
         if own != job:
             remove_store(folder / _STORE)
+            self._trials = {}
             self._write_job()
         self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN
 
@@ -120,7 +136,7 @@ class Checkpoint:
         return f"The checkpoint {self.folder} {cause}. Remove it to start again, or choose another."
 
     def _write_job(self) -> None:
-        header = {"job": self._job, "rows": self._rows}
+        header = {"job": self._job, "rows": self._rows, "trials": self._trials}
         write_archive(self.folder / _JOB, "checkpoint", VERSION, header, {})
 
     def find_store(self, table: Table) -> Store | None:
@@ -156,6 +172,13 @@ class Checkpoint:
             self._write_job()
         elif rows != self._rows:
             raise self.other_data("training")
+
+    def remember(self, trial: str, find: Callable[[], Any]) -> Any:
+        """What was found for that trial before, or else is found now. JSON must hold it."""
+        if trial not in self._trials:
+            self._trials[trial] = find()
+            self._write_job()
+        return self._trials[trial]
 
     def other_data(self, kind: str) -> DataError:
         return DataError(self._refusal(f"was made from other {kind} data"))

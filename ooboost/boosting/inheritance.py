@@ -126,6 +126,8 @@ def merge_schemas(earlier: Ensemble, stored: Schema, named: Collection[str]) -> 
     _check_shifts(earlier, stored.roles)
     for role, name in earlier.schema.roles.items():
         other = stored.roles[role]
+        if role == "time":
+            continue  # Added rounds hold no rows out.
         is_same = name == other or (name and other and matching_names(name, [other]))
         if not (is_same or role in named or f"({role})" in (name, other)):
             raise ParameterError(

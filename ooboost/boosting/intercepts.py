@@ -32,7 +32,9 @@ def best_intercept(
     if loss is Loss.squared_error:
         return np.array([mean_of(visit, lambda block: block.labels - block.margins[0])])
     if loss.has_classes:
-        logs = measures.logs(np.maximum(class_shares(visit, objective, positive_weight), 1e-300))
+        shares = class_shares(visit, objective, positive_weight)
+        # A fold may lack a class, which is then rare and not impossible.
+        logs = measures.logs(np.where(shares > 0, np.maximum(shares, 1e-300), 0.5 / shard.n_rows))
         guess = (
             logs
             if loss is Loss.multiclass

@@ -1,4 +1,4 @@
-"""A training job: from its data and options to binned rows, and from those to an ensemble."""
+"""A training job: from its data and options to binned rows, which can be boosted many times."""
 
 from __future__ import annotations
 
@@ -7,13 +7,18 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ooboost.boosting import inheritance
 from ooboost.boosting.booster import Booster
-from ooboost.boosting.checkpoint import Checkpoint, opening_checkpoint
-from ooboost.boosting.plan import MODEL_COPIES, estimate_least_memory
+from ooboost.boosting.checkpoint import Checkpoint, opening_checkpoint, sign_rows
+from ooboost.boosting.folds import Folding
+from ooboost.boosting.narrowing import narrow_store
+from ooboost.boosting.plan import MODEL_COPIES, estimate_least_memory, sum_store
 from ooboost.boosting.starts import Start, StartingMargins
 from ooboost.boosting.suitability import check_suitability
 from ooboost.boosting.validation import open_validation
@@ -21,10 +26,9 @@ from ooboost.errors import ParameterError
 from ooboost.growing.constraints import Constraints
 from ooboost.growing.cuda.device import open_device
 from ooboost.metrics.catalog import choose_metrics
-from ooboost.model.ensemble import Ensemble
 from ooboost.model.recoding import recode
 from ooboost.objectives import Loss, Objective, choose_objective, named_loss
-from ooboost.params import BINS, COLUMNS, READING, TRAIN_GROUPS, Params, settle
+from ooboost.params import ALL_GROUPS, BINS, COLUMNS, FOLDS, READING, Params, settle
 from ooboost.progress import logger, showing_progress
 from ooboost.readers import Kind, Sparsity
 from ooboost.resources import Resources
@@ -38,25 +42,82 @@ from ooboost.store.store import Store
 from ooboost.store.survey import Precedent
 
 
-def run_job(data: Any, options: Mapping[str, Any]) -> Ensemble:
-    asked = settle(options, TRAIN_GROUPS, "train")
+@dataclasses.dataclass(frozen=True)
+class Job:
+    store: Store
+    valid: Mapping[str, Store]
+    objective: Objective
+    params: Params
+    resources: Resources
+    # The parameters that the user or init_model has set. A recipe may choose the others.
+    fixed: frozenset[str]
+    # None where the rows come from a store.
+    table: Table | None
+    start: Start | None
+    checkpoint: Checkpoint | None
+
+    def booster(self, folding: Folding | None = None, is_trial: bool = False) -> Booster:
+        """Folds measure their own rows, and keep no checkpoint."""
+        settings = (self.objective, self.params, self.resources)
+        if folding is None:
+            return Booster(self.store, self.valid, *settings, self.start, self.checkpoint)
+        return Booster(self.store, {}, *settings, folding=folding, is_trial=is_trial)
+
+    def sign_rows(self) -> str:
+        (sums,) = sum_store(self.store, self.resources, [0])
+        return sign_rows(self.store, [], sums, self.params)
+
+    def but(self, **params: Any) -> Job:
+        return dataclasses.replace(self, params=dataclasses.replace(self.params, **params))
+
+    def fixing(self, **params: Any) -> Job:
+        return dataclasses.replace(self.but(**params), fixed=self.fixed.union(params))
+
+    def with_features(self, kept: NDArray[np.intp]) -> Job:
+        """Only those, which must ascend. It has no validation sets."""
+        store, own = (
+            self.store.with_features(kept),
+            Constraints(self.store.schema.features, self.params),
+        )
+        narrow = self.but(**own.restated(store.feature_names, kept))
+        return dataclasses.replace(narrow, store=store, valid={})
+
+    def advised(self, **params: Any) -> Job:
+        """With those of the parameters that are not fixed."""
+        return self.but(**{name: each for name, each in params.items() if name not in self.fixed})
+
+
+@contextlib.contextmanager
+def opening_job(
+    data: Any, options: Mapping[str, Any], groups: Collection[str], name: str
+) -> Iterator[Job]:
+    asked = settle(options, groups, name)
     # Settled, since a value such as a generator of names can be read only once.
-    given = {name: getattr(asked, name) for name, value in options.items() if value is not None}
+    given = {key: getattr(asked, key) for key, value in options.items() if value is not None}
+    if FOLDS in groups and given.keys() & {"valid", "valid_where"}:
+        raise ParameterError(f"{name} holds out its own rows, so it takes no valid.")
+    if FOLDS in groups and callable(asked.objective) and not asked.metrics:
+        raise ParameterError(f"With your own objective, name the metrics for {name} to measure.")
+    has_no_watch = name == "train" and asked.valid is None and not asked.chooses_rounds
+    if asked.early_stopping_rounds is not None and has_no_watch:
+        raise ParameterError(
+            "early_stopping_rounds needs validation data. Set valid, or for a new gbtree model "
+            "leave n_estimators unset."
+        )
     with showing_progress(asked.verbose), contextlib.ExitStack() as opened:
-        return _Job(given, Resources(asked), opened).run(data)
+        yield _Opener(given, Resources(asked), opened).open(data)
 
 
-class _Job:
+class _Opener:
     def __init__(
         self, given: dict[str, Any], resources: Resources, opened: contextlib.ExitStack
     ) -> None:
         self._given, self._resources, self._opened = given, resources, opened
         self._earlier = earlier = inheritance.open_earlier(given.get("init_model"), self._resources)
         inherited = inheritance.inherited_options(earlier) if earlier else {}
-        self._params = params = settle(inherited | given, TRAIN_GROUPS, "train")
+        self._params = params = settle(inherited | given, ALL_GROUPS, "train")
         self._set = {*inherited, *given}
-        if params.early_stopping_rounds is not None and params.valid is None:
-            raise ParameterError("early_stopping_rounds needs validation data. Set valid.")
+        self._table: Table | None = None
         if earlier is not None:
             inheritance.check_params(earlier, params)
         if named_loss(params) is Loss.custom and params.valid is not None and not params.metrics:
@@ -64,7 +125,7 @@ class _Job:
         self._checkpoint: Checkpoint | None = None
         self._margins: list[StartingMargins] = []
 
-    def run(self, data: Any) -> Ensemble:
+    def open(self, data: Any) -> Job:
         store, tables = self._open_store(data) if is_store(data) else self._bin(data)
         objective = self._choose_objective(store.schema)
         check_suitability(self._params, objective.loss, objective.n_outputs, store.schema.roles)
@@ -86,8 +147,8 @@ class _Job:
         for each in (self._earlier, self._checkpoint and self._checkpoint.saved):
             self._resources.reserved += (MODEL_COPIES - 1) * each.forest.n_bytes if each else 0
         start = Start(self._earlier, self._margins) if self._earlier else None
-        args = (self._params, self._resources, start, self._checkpoint)
-        return Booster(store, valid, objective, *args).run()
+        settings = (self._params, self._resources, frozenset(self._set))
+        return Job(store, valid, objective, *settings, self._table, start, self._checkpoint)
 
     def _choose_objective(self, schema: Schema) -> Objective:
         if self._earlier is not None:
@@ -116,6 +177,7 @@ class _Job:
     def _open_store(self, data: Any) -> tuple[Store, dict[str, Table]]:
         store = self._opened.enter_context(opening_store(data))
         _check_store(store, self._params, set(self._given))
+        store = narrow_store(store, self._params, self._earlier.schema if self._earlier else None)
         free = self._set & {"seed", "tree_method"}
         settled = {
             name: store.settings[name] for name in self._params.of_groups(BINS).keys() - free
@@ -152,7 +214,7 @@ class _Job:
 
     def _bin(self, data: Any) -> tuple[Store, dict[str, Table]]:
         params, resources = self._params, self._resources
-        table = open_labelled_table(data, params)
+        self._table = table = open_labelled_table(data, params)
         # Opened first, so that a mistake in them costs no pass over the training rows.
         outline = self._outline(table)
         tables = open_validation(outline, params, table)
@@ -200,7 +262,8 @@ class _Job:
 
 def _check_store(store: Store, params: Params, given: set[str]) -> None:
     """Columns and bins were settled when the store was made, and may only be repeated."""
-    for name in given & {*params.of_groups(COLUMNS, BINS), "where"} - {"seed", "tree_method"}:
+    free = {"seed", "tree_method", "features", "drop"}
+    for name in given & {*params.of_groups(COLUMNS, BINS), "where"} - free:
         if _as_saved(getattr(params, name)) != _as_saved(store.settings[name]):
             raise ParameterError(
                 f"{name} was settled when the store was prepared. Leave it out, or prepare the "

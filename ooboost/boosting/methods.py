@@ -22,7 +22,7 @@ from ooboost.growing.constraints import Constraints
 from ooboost.growing.fixed_point import choose_fixed_point, merge_spreads
 from ooboost.growing.grower import Grower
 from ooboost.growing.shard import MEANS, VOTES, Recipe, Sample, Shard
-from ooboost.model.dropouts import dropped_rounds, on_grid, round_weights
+from ooboost.model.dropouts import DROPOUT, dropped_rounds, on_grid, round_weights
 from ooboost.model.ensemble import Ensemble, Origin
 from ooboost.model.tree import Forest, Tree
 from ooboost.objectives import Loss, Objective
@@ -88,6 +88,12 @@ class Boosting:
             self._add(Forest.join([trees]), valid)
         self.rounds.append(trees)
 
+    def rewind(self, n_rounds: int) -> None:
+        """Takes the later rounds out of the training margins, up to rounding."""
+        if later := self.rounds[n_rounds:]:
+            forest = Forest.join(later)
+            self._add(dataclasses.replace(forest, values=-forest.values), self._shards[:1])
+
     def _intercept(self, has_offsets: bool) -> Floats:
         weight = self._params.scale_pos_weight
         return best_intercept(self._shard, self._objective, weight, has_offsets, self._refitter)
@@ -117,12 +123,12 @@ class Boosting:
         if params.draws_by_gradient:
             sample = by_gradient(sample, self._shard, recipe)
         spreads = self._shard.compute_gradients(recipe, sample)
-        trees = []
+        trees, is_sampled = [], sample.is_partial or self._shard.is_masked
         for output, own in enumerate([merge_spreads(spreads)] if width > 1 else spreads):
             fixed = choose_fixed_point(own, self._shard.n_rows)
             key = draw_key(params.seed, Purpose.FEATURES, index, output)
             own_rate = None if self._settles_later else rate
-            trees.append(self._grower.grow(output, fixed, sample.is_partial, key, own_rate))
+            trees.append(self._grower.grow(output, fixed, is_sampled, key, own_rate))
         if self._settles_later:
             trees = [
                 dataclasses.replace(tree, values=tree.values * rate) for tree in self._settle(trees)
@@ -187,6 +193,12 @@ class Dart(Boosting):
         self.dropouts.append((key, chance, factor, weight))
         self.rounds.append(trees)
         self._move([index], 0.0, weight, self._shards[1:])
+
+    def rewind(self, n_rounds: int) -> None:
+        then = np.zeros(len(self.rounds))
+        then[:n_rounds] = round_weights(np.array(self.dropouts[:n_rounds], DROPOUT))
+        moved = np.flatnonzero(then != self._weights)
+        self._move(moved, self._weights[moved], then[moved], self._shards[:1])
 
     def _move(self, rounds: Any, before: Any, after: Any, shards: Sequence[Shard]) -> None:
         """Changes those rounds' weights in the margins."""

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ooboost._ext import streaming
 from ooboost._ext.histograms import SCRATCH_BYTES
@@ -13,12 +17,12 @@ from ooboost.growing.cuda.device import open_device
 from ooboost.growing.cuda.rows import staging_memory
 from ooboost.growing.cuda.shard import MOST_NODES, CudaShard
 from ooboost.growing.grower import EXACT_BYTES_AN_ENTRY, Room, count_planes
-from ooboost.growing.shard import Shard
+from ooboost.growing.shard import Shard, sum_bins
 from ooboost.growing.spans import PAGES_AT_ONCE
 from ooboost.growing.streamed import StreamedShard
 from ooboost.metrics.catalog import metric_memory
 from ooboost.model.tree import Tree
-from ooboost.objectives import Objective, named_loss
+from ooboost.objectives import Loss, Objective, named_loss
 from ooboost.params import Params
 from ooboost.readers import Sparsity
 from ooboost.resources import MIB, Resources
@@ -126,7 +130,7 @@ class Demands:
         if params.booster == "friedman" or params.objective == "huber" or params.draws_by_gradient:
             self.node += SUM_BYTES * (n_threads + 1) * n_outputs // 2
         tree = MODEL_COPIES * n_leaves * (2 * _NODE_BYTES + 16 * width + set_bytes) + _TREE_OVERHEAD
-        self.model = params.n_estimators * n_outputs // width * tree
+        self.model = params.n_rounds * n_outputs // width * tree * max(1, training.n_folds)
         is_exact = params.tree_method == "exact"
         self.more_entries = is_exact * min(_MOST_ENTRIES, training.n_rows * len(bins.counts))
 
@@ -204,17 +208,23 @@ def make_plan(
 
 
 def open_shards(
-    stores: Sequence[Store], objective: Objective, params: Params, resources: Resources
+    stores: Sequence[Store],
+    objective: Objective,
+    params: Params,
+    resources: Resources,
+    n_folds: int = 0,
 ) -> tuple[Plan, list[Shard]]:
-    """A shard for each store, within one plan. Only the first can grow trees."""
+    """A shard for each store, within one plan. Only the first can grow trees, or have folds."""
     n_outputs, width = objective.n_outputs, params.tree_width(objective.n_outputs)
     footprints = [
-        Footprint(each.segments, each.is_weighted, n_outputs, 0 if index else width)
+        Footprint(
+            each.segments, each.is_weighted, n_outputs, *((0, 0) if index else (width, n_folds))
+        )
         for index, each in enumerate(stores)
     ]
     device = open_device() if params.device == "cuda" else None
-    resources.reserved += staging_memory(footprints[0].page) if device else 0
-    plan = make_plan(stores[0].bins, footprints, params, resources)
+    with resources.reserving(staging_memory(footprints[0].page) if device else 0):
+        plan = make_plan(stores[0].bins, footprints, params, resources)
     shards: list[Shard] = []
     growing = Workspace(plan.room.n_builds, count_planes(params, n_outputs), plan.span_bytes)
     for store, footprint, resident in zip(stores, footprints, plan.resident_bytes, strict=True):
@@ -233,3 +243,14 @@ def open_shards(
         else:
             shards.append(CpuShard(state, growing, resources))
     return plan, shards
+
+
+def sum_store(
+    store: Store, resources: Resources, keys: Iterable[int | None]
+) -> Iterator[NDArray[np.int64]]:
+    """What `sum_bins` gives for each key."""
+    target = dataclasses.replace(store.schema.target, kind="number")
+    objective, params = Objective(Loss.squared_error, target), Params(max_depth=1)
+    _, (shard,) = open_shards([store], objective, params, resources)
+    histograms = np.empty((1, 1, len(store.bins.values), 2), np.int64)
+    return (sum_bins(shard, histograms, key) for key in keys)

@@ -83,7 +83,7 @@ class StartingMargins:
             index
             for index in self._scorer.used.tolist()
             if store.coverage.may_hide(
-                index, (features[index].levels or ())[own_levels[index] :]
+                int(store.positions[index]), (features[index].levels or ())[own_levels[index] :]
             ).any()
         ]
         if not unfit:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ooboost.errors import ParameterError
 from ooboost.objectives import Loss
-from ooboost.params import LOSS_SETTINGS, Params
+from ooboost.params import DART_SETTINGS, LOSS_SETTINGS, Params
 
 _LOSSES_OF = {
     "forest": (Loss.squared_error, Loss.binary, Loss.multiclass),
@@ -18,7 +18,6 @@ _NOT_FOR: dict[str, dict[str, float | None]] = {
     "forest": {"learning_rate": 1.0, "intercept": None},
     "adaboost": {"reg_lambda": 0.0, "reg_alpha": 0.0, "max_delta_step": 0.0},
 }
-_DART_ONLY = ("rate_drop", "skip_drop", "normalize_type")
 
 
 def check_suitability(
@@ -29,12 +28,12 @@ def check_suitability(
     name = loss.name if loss else "unset"
     changed = {
         each
-        for each in (*_DART_ONLY, *LOSS_SETTINGS.values())
+        for each in (*DART_SETTINGS, *LOSS_SETTINGS.values())
         if getattr(params, each) != getattr(plain, each)
     }
     for owner, setting in LOSS_SETTINGS.items():
         _refuse(setting in changed and name != owner, f"{setting} is for objective={owner!r}.")
-    for setting in changed.intersection(_DART_ONLY):
+    for setting in changed.intersection(DART_SETTINGS):
         _refuse(booster != "dart", f"{setting} is for booster='dart'.")
     for setting, neutral in _NOT_FOR.get(booster, {}).items():
         _refuse(getattr(params, setting) != neutral, f"booster={booster!r} takes no {setting}.")

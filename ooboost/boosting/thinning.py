@@ -22,6 +22,10 @@ _HESSIAN_SHARE = 0.3
 def by_gradient(sample: Sample, shard: Shard, recipe: Recipe) -> Sample:
     """The sample, with the settings that draw about its share of the rows."""
     pairs = _probe(shard, recipe, sample.key).astype(float)
+    if (is_trained := pairs[0, :, 1] > 0).any():
+        pairs = pairs[:, is_trained]
+    else:
+        return sample
     # Running sums have one order of addition, whatever the CPU.
     gradients, hessians = np.sqrt(np.cumsum(pairs * pairs, axis=0)[-1]).T
     worth = _HESSIAN_SHARE * np.cumsum(gradients)[-1] / np.cumsum(hessians)[-1]

@@ -9,7 +9,7 @@ from typing import Any
 
 from ooboost.errors import ParameterError
 from ooboost.model.inputs import open_for
-from ooboost.params import ROLES, Params
+from ooboost.params import MEASURED_ROLES, Params
 from ooboost.schema import Schema
 from ooboost.store.folder import is_store
 from ooboost.store.roles import Table
@@ -22,11 +22,13 @@ def open_validation(schema: Schema, params: Params, training: Table | None) -> d
     for name, data in _name_sets(params.valid, schema).items():
         has_labels = isinstance(data, tuple) and len(data) in (2, 3) and not is_path(data[0])
         data, *arrays = data if has_labels else [data]
-        roles = dict(zip(ROLES, arrays, strict=False))
+        roles = dict(zip(MEASURED_ROLES, arrays, strict=False))
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
             roles = dict(arrays[0])
-            for role in roles.keys() - set(ROLES):
-                raise ParameterError(f"valid has {role!r}, and the roles are {', '.join(ROLES)}.")
+            for role in roles.keys() - set(MEASURED_ROLES):
+                raise ParameterError(
+                    f"valid has {role!r}, and the roles are {', '.join(MEASURED_ROLES)}."
+                )
         # A store has had its own filter.
         inherits = params.valid_where is None and not is_store(data)
         own = params if inherits else dataclasses.replace(params, where=params.valid_where)

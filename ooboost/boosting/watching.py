@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from ooboost.blocks import Block, Floats, Result
+import numpy as np
+
+from ooboost.blocks import HELD, Block, Floats, Result, Visit
 from ooboost.checks import Metric
 from ooboost.errors import ParameterError
 from ooboost.growing.shard import Shard
 from ooboost.metrics.catalog import higher_is_better, name_of
-from ooboost.metrics.measuring import measure
 from ooboost.model.ensemble import History, cut_history
 from ooboost.model.model import Model
 from ooboost.objectives import Objective
 from ooboost.params import ENSEMBLE, Params, settle
+
+# By data set, and then by metric.
+Measures = dict[str, dict[str, float]]
 
 
 @dataclass(slots=True)
@@ -24,8 +28,7 @@ class Round:
 
     # Counted from the model's first, which is 1.
     number: int
-    # By data set, and then by metric.
-    metrics: dict[str, dict[str, float]]
+    metrics: Measures
     learning_rate: float
     # Gives the model so far.
     model: Callable[[], Model]
@@ -40,20 +43,43 @@ def call_back(params: Params, state: Round) -> tuple[float, bool]:
     return rate, any(answers)
 
 
+def view_of(
+    shard: Shard,
+    objective: Objective,
+    intercept: Floats,
+    n_rounds: int,
+    is_held: bool = False,
+    positive_weight: float = 1.0,
+) -> Visit:
+    """The shard's rows, or those that its fold holds out, with the margins that scoring gives."""
+    finish = functools.partial(objective.margins, intercept=intercept, n_rounds=n_rounds)
+
+    def shown(block: Block) -> Block:
+        if positive_weight != 1:
+            factors = np.where(block.labels == 1, positive_weight, 1.0)
+            block = block._replace(
+                weights=factors * (1 if block.weights is None else block.weights)
+            )
+        return block._replace(margins=finish(block.margins))
+
+    def visit(
+        work: Callable[[Iterable[Block]], Result], *extras: str, apart: bool = False
+    ) -> list[Result]:
+        asked = (*extras, *[HELD] * is_held)
+        return shard.visit(lambda blocks: work(map(shown, blocks)), *asked, apart=apart)
+
+    return visit
+
+
 class Watcher:
     """Early stopping follows the last metric on the last set, as it does in XGBoost."""
 
     def __init__(
-        self,
-        watched: Mapping[str, Shard],
-        metrics: Sequence[Metric],
-        objective: Objective,
-        intercept: Floats,
-        patience: int | None,
-        n_threads: int,
+        self, measure: Callable[[int], Measures], metrics: Sequence[Metric], patience: int | None
     ) -> None:
-        self._watched, self._metrics, self._objective = watched, metrics, objective
-        self._intercept, self._patience, self._n_threads = intercept, patience, n_threads
+        """`measure` is told how many rounds the margins have in them."""
+        self._measure, self._metrics, self._patience = measure, metrics, patience
+        self._names: list[str] = []
         self.history: History = {}
         # Without early stopping, every round is the best so far.
         self.n_rounds = self.best_round = 0
@@ -68,7 +94,7 @@ class Watcher:
     def resume(self, history: History, n_rounds: int) -> bool:
         """From an earlier run of this job. Says whether the rows measure what they did then."""
         self.history = cut_history(history, n_rounds)
-        for name, metric, value in self._measure(n_rounds):
+        for name, metric, value in self._measured(n_rounds):
             if self.history.get(name, {}).get(metric, [])[n_rounds - 1 :] != [value]:
                 return False
         while self.n_rounds < n_rounds:
@@ -79,29 +105,13 @@ class Watcher:
         self._record(self.n_rounds + 1)
         self._count_round()
 
-    def _measure(self, n_rounds: int) -> Iterator[tuple[str, str, float]]:
-        objective = self._objective
-        finish = functools.partial(objective.margins, intercept=self._intercept, n_rounds=n_rounds)
-
-        def visit(
-            shard: Shard,
-            work: Callable[[Iterable[Block]], Result],
-            *extras: str,
-            apart: bool = False,
-        ) -> list[Result]:
-            return shard.visit(
-                lambda blocks: work(each._replace(margins=finish(each.margins)) for each in blocks),
-                *extras,
-                apart=apart,
-            )
-
-        for name, shard in self._watched.items():
-            own = functools.partial(visit, shard)
-            found = measure(self._metrics, objective, own, self._n_threads)
-            yield from ((name, *each) for each in found.items())
+    def _measured(self, n_rounds: int) -> list[tuple[str, str, float]]:
+        found = self._measure(n_rounds)
+        self._names = list(found)
+        return [(name, *each) for name, by_metric in found.items() for each in by_metric.items()]
 
     def _record(self, round_number: int) -> None:
-        for name, metric, value in self._measure(round_number):
+        for name, metric, value in self._measured(round_number):
             values = self.history.setdefault(name, {}).setdefault(metric, [])
             values += [None] * (round_number - len(values))
             values[round_number - 1] = value
@@ -113,7 +123,7 @@ class Watcher:
 
     def _has_improved(self) -> bool:
         metric = self._metrics[-1]
-        values = self.history[list(self._watched)[-1]][name_of(metric)]
+        values = self.history[self._names[-1]][name_of(metric)]
         latest, best = values[self.n_rounds - 1], values[self.best_round - 1]
         return bool(latest > best if higher_is_better(metric) else latest < best)
 
@@ -121,16 +131,17 @@ class Watcher:
     def has_run_out_of_patience(self) -> bool:
         return self._patience is not None and self.n_rounds - self.best_round >= self._patience
 
-    def metrics_of(self, round_number: int) -> dict[str, dict[str, float]]:
+    def metrics_of(self, round_number: int) -> Measures:
         names = list(map(name_of, self._metrics))
         return {
             name: {each: self.history[name][each][round_number - 1] for each in names}
-            for name in self._watched
+            for name in self._names
         }
 
-    def describe(self, round_number: int) -> str:
+    def describe(self, round_number: int, hidden: Sequence[str]) -> str:
         return ", ".join(
             f"{name} {metric} {value:.6g}"
             for name, by_metric in self.metrics_of(round_number).items()
             for metric, value in by_metric.items()
+            if name not in hidden
         )

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +43,13 @@ class Constraints:
         for flags, patterns in zip(self.groups, groups, strict=True):
             for pattern in patterns:
                 flags[find(pattern, "interaction_constraints")] = True
+
+    def restated(self, names: Sequence[str], kept: NDArray[np.intp]) -> dict[str, Any]:
+        """As parameters, for only the kept features, which have those names."""
+        directions = zip(names, self.directions[kept].tolist(), strict=True)
+        groups = [list(itertools.compress(names, flags[kept])) for flags in self.groups]
+        monotone = {name: direction for name, direction in directions if direction}
+        return {"monotone_constraints": monotone or None, "interaction_constraints": groups or None}
 
     def with_leaves(self, tree: Tree, leaves: NDArray[np.float64]) -> Tree:
         """The tree with those values in its leaves, moved where they would not be monotone.

@@ -13,7 +13,7 @@ from ooboost._ext.collecting import Collector
 from ooboost._ext.histograms import SCRATCH_BYTES, OrderedSweep
 from ooboost._ext.margins import LeafFinder
 from ooboost._ext.summing import Cells
-from ooboost.blocks import MARKS, Block, Floats, Result
+from ooboost.blocks import FOLDS, MARKS, Block, Floats, Fold, Result
 from ooboost.growing.fixed_point import FixedPoint, Spreads, merge_spreads
 from ooboost.growing.shard import Ending, Histograms, Ids, Planes, Recipe, Sample, Splits
 from ooboost.growing.spans import SpanTable
@@ -42,7 +42,7 @@ class CpuShard:
 
     def __init__(self, state: RowState, workspace: Workspace, resources: Resources) -> None:
         self._state, self._n_threads = state, resources.n_threads
-        self.n_rows = state.store.n_rows
+        self.n_rows, self.is_masked = state.store.n_rows, False
         self.has_cheap_sweeps = state.is_all_resident and state.store.bins.implied is None
         self._spans = SpanTable(len(state.pages), workspace.span_bytes, resources)
         self._scratch = np.empty((self._n_threads, SCRATCH_BYTES), np.uint8)
@@ -76,17 +76,27 @@ class CpuShard:
         self, work: Callable[[Iterable[Block]], Result], *extras: str, apart: bool = False
     ) -> list[Result]:
         if apart:
-            return self._state.each_block(lambda block: work([block]), *extras)
+            return self._state.each_block(work, *extras)
         return [work(self._state.blocks(*extras))]
+
+    def turn_to(self, fold: Fold) -> None:
+        self._state.turn_to(fold)
+        self.is_masked = True
 
     def compute_gradients(self, recipe: Recipe, sample: Sample) -> Spreads:
         state = self._state
         rows = (state.n_outputs, state.margins, state.labels, state.weights, state.gradients)
         spreads = [
             gradients.compute_gradients(
-                recipe, sample, state.pages[each.pages], *rows, self._n_threads
+                recipe,
+                sample,
+                state.pages[each.pages],
+                *rows,
+                self._n_threads,
+                state.folds,
+                state.fold,
             )
-            for each in state.sweep(MARGINS, LABELS, WEIGHTS, MARKS)
+            for each in state.sweep(MARGINS, LABELS, WEIGHTS, FOLDS, MARKS)
         ]
         return merge_spreads(spreads[0] if len(spreads) == 1 else np.concatenate(spreads))
 

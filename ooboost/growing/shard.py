@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ooboost._ext import measures
 from ooboost._ext.survey import hash_rows
-from ooboost.blocks import MARKS, Block, Floats, Result
+from ooboost.blocks import MARKS, Block, Floats, Fold, Result
 from ooboost.growing.fixed_point import COUNTING, FixedPoint, Spreads
 from ooboost.model.tree import NODE, Forest
 
@@ -97,11 +97,16 @@ class Shard(Protocol):
     n_rows: int
     # Whether a sweep's cost follows its nodes' rows, and not all the rows.
     has_cheap_sweeps: bool
+    # Whether a fold leaves some rows out, as a sample does.
+    is_masked: bool
 
     def visit(
         self, work: Callable[[Iterable[Block]], Result], *extras: str, apart: bool = False
     ) -> list[Result]:
         """See `Visit`. The work may write on the margins and the marks."""
+
+    def turn_to(self, fold: Fold) -> None:
+        """From now on, the margins are that fold's, and only its training rows have weight."""
 
     def compute_gradients(self, recipe: Recipe, sample: Sample) -> Spreads:
         """Starts a round, for all outputs. They take the place of the marks."""
@@ -157,8 +162,8 @@ class RowCounts:
         counts[lefts + is_known] = counts[splits.chosen] - counts[lefts + 1 - is_known]
 
 
-def sum_bins(shard: Shard, histograms: Histograms, are_signed: bool = False) -> NDArray[np.int64]:
-    """For each bin, a signature of which rows are in it if that is asked for, and their count.
+def sum_bins(shard: Shard, histograms: Histograms, key: int | None = None) -> NDArray[np.int64]:
+    """For each bin, the sum of a number that `key` draws for each of its rows, and their count.
 
     It overwrites the shard's gradients, and the first histogram.
     """
@@ -167,8 +172,8 @@ def sum_bins(shard: Shard, histograms: Histograms, are_signed: bool = False) -> 
         for block in blocks:
             pairs = block.marks[0].view(np.complex64)[:, 0]
             pairs[:] = 1j
-            if are_signed:
-                pairs.real = hash_rows(0, block.first_row, len(pairs)).view(np.int16)[::4]
+            if key is not None:
+                pairs.real = hash_rows(key, block.first_row, len(pairs)).view(np.int16)[::4]
 
     root = np.zeros(1, np.int32)
     shard.visit(sign, MARKS, apart=True)

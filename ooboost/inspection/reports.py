@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import datetime
 import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ooboost.display import printable, spell_value, table_lines
 from ooboost.resources import MIB, format_size
 
-_MOST_ROWS_SHOWN = 200
-_WIDEST_NAME = 40
-_EPOCH = datetime.datetime(1970, 1, 1)
 # The customary readings of the population stability index.
 _VERDICTS = ((0.25, "large"), (0.1, "some"), (0.0, ""))
 
@@ -42,7 +39,7 @@ class ColumnSummary:
     note: str = ""
 
     def cells(self) -> list[str]:
-        extremes = [_value(each, self.kind) for each in (self.lowest, self.highest)]
+        extremes = [spell_value(each, self.kind) for each in (self.lowest, self.highest)]
         counted = "" if self.n_bins is None else f"{self.n_bins:,}"
         return [self.role, self.kind, _percent(self.missing_share), counted, *extremes, self.note]
 
@@ -78,8 +75,8 @@ class Summary(_Report):
 
     def __repr__(self) -> str:
         headings = ["Role", "Read as", "Missing", "Bins", "Lowest", "Highest", "Note"]
-        lines = [f"{_printable(self.subject)}: {self.n_rows:,} rows"]
-        lines += [f"{key}: {_printable(fact)}" for key, fact in self.facts.items()]
+        lines = [f"{printable(self.subject)}: {self.n_rows:,} rows"]
+        lines += [f"{key}: {printable(fact)}" for key, fact in self.facts.items()]
         lines += ["", *_table(headings, "<<>>>><", self.columns)]
         return "\n".join(lines + (["", str(self.needs)] if self.needs else []))
 
@@ -117,40 +114,17 @@ class Drift(_Report):
             f"{self.reference} ({self.reference_rows:,} rows)"
         )
         headings = ["PSI", "Drift", "Missing there", "Missing here", "Unseen levels"]
-        return "\n".join([_printable(title), "", *_table(headings, "><>>>", self.columns)])
+        return "\n".join([printable(title), "", *_table(headings, "><>>>", self.columns)])
 
 
 def _table(
     headings: list[str], alignments: str, columns: Sequence[ColumnSummary | ColumnDrift]
 ) -> list[str]:
-    rows = [["Column", *headings]]
-    for column in columns[:_MOST_ROWS_SHOWN]:
-        name = _printable(column.name)
-        name = name if len(name) <= _WIDEST_NAME else name[: _WIDEST_NAME - 3] + "..."
-        rows.append([name, *map(_printable, column.cells())])
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    formats = [f"{side}{width}" for side, width in zip("<" + alignments, widths, strict=True)]
-    lines = ["  ".join(map(format, row, formats)).rstrip() for row in rows]
-    if len(columns) > _MOST_ROWS_SHOWN:
-        lines.append(f"... and {len(columns) - _MOST_ROWS_SHOWN:,} more, which the JSON form has.")
-    return lines
-
-
-def _printable(text: str) -> str:
-    """A name from a file must not be able to steer the terminal."""
-    return text if text.isprintable() else repr(text)
+    rows = ([column.name, *column.cells()] for column in columns)
+    return table_lines(["Column", *headings], alignments, rows, len(columns))
 
 
 def _percent(share: float | None) -> str:
     if share is None:
         return ""
     return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
-
-
-def _value(number: float | None, kind: str) -> str:
-    if number is None:
-        return ""
-    if kind == "timestamp" and -6e10 < number < 2.5e11:
-        moment = _EPOCH + datetime.timedelta(seconds=round(number))
-        return str(moment).removesuffix(" 00:00:00")
-    return f"{number:.0f}" if number.is_integer() and abs(number) < 1e15 else f"{number:.6g}"

@@ -10,10 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ooboost._ext.counting import BinCounter
-from ooboost.boosting.plan import estimate_least_memory, open_shards
+from ooboost.boosting.plan import estimate_least_memory, sum_store
 from ooboost.errors import DataError
-from ooboost.growing.shard import sum_bins
-from ooboost.objectives import Loss, Objective
 from ooboost.params import Params
 from ooboost.progress import Progress
 from ooboost.readers import Batch, Kind, Request
@@ -102,11 +100,7 @@ def count_table(
 
 
 def count_store(store: Store, resources: Resources) -> Counts:
-    objective = Objective(
-        Loss.squared_error, dataclasses.replace(store.schema.target, kind="number")
-    )
-    _, (shard,) = open_shards([store], objective, Params(max_depth=1), resources)
-    return sum_bins(shard, np.empty((1, 1, len(store.bins.values), 2), np.int64))[1]
+    return next(sum_store(store, resources, [None]))[1]
 
 
 def _batches(table: Table, request: Request, stage: str) -> Iterator[Batch]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -11,14 +12,16 @@ from numpy.typing import NDArray
 
 from ooboost.blocks import Floats
 from ooboost.boosting.plan import Demands
+from ooboost.display import clipped, printable, spell_out
 from ooboost.errors import DataError
 from ooboost.inspection.reports import ColumnSummary, Needs, Summary
 from ooboost.inspection.scanning import count_store, survey_table
 from ooboost.model.ensemble import Ensemble
+from ooboost.model.importance import by_splits, ranked
 from ooboost.objectives import Objective, choose_objective
-from ooboost.params import Params
+from ooboost.params import Params, kept_params
 from ooboost.readers import Kind
-from ooboost.resources import Resources
+from ooboost.resources import Resources, format_size
 from ooboost.schema import Feature, Schema, Target
 from ooboost.store.bins import Bins
 from ooboost.store.packing import pack_layout, planned_segment, with_planned_values
@@ -26,7 +29,7 @@ from ooboost.store.roles import Table
 from ooboost.store.row_state import Footprint
 from ooboost.store.store import Segment, Store
 
-_LABELS_SHOWN = 5
+_LABELS_SHOWN = _LEADERS_SHOWN = 5
 
 
 def summarize_table(table: Table, params: Params, resources: Resources) -> Summary:
@@ -78,21 +81,47 @@ def summarize_model(ensemble: Ensemble, name: str) -> Summary:
         shares = (
             profile.counts[bins.starts[1:] - 1] / profile.counts[: bins.counts[0]].sum()
         ).tolist()
-    splits = forest.nodes["feature"][forest.nodes["left"] != 0]
-    n_splits = np.bincount(splits, minlength=len(schema.features)).tolist()
+    n_splits, gains = by_splits(ensemble, "splits").tolist(), by_splits(ensemble, "gain")
     columns = [
         ColumnSummary(
             *(feature.name, "feature", feature.kind, share),
             n_bins=None if feature.levels is None else len(feature.levels),
-            note=f"{count:,} split{'s' * (count > 1)}" if count else "never split on",
+            note=f"{gain:.1%} of the gain, in {count:,} split{'s' * (count > 1)}"
+            if count
+            else "never split on",
         )
-        for feature, share, count in zip(schema.features, shares, n_splits, strict=True)
+        for feature, share, count, gain in zip(
+            schema.features, shares, n_splits, gains / (gains.sum() or 1), strict=True
+        )
     ]
     columns += [_target(schema.target, lambda: ensemble.objective, 0.0), *_roles(schema)]
-    facts = {"Trees": f"{len(forest):,}, in {forest.n_rounds:,} rounds"}
-    return Summary(
-        name, int(forest.statistics["n_rows"][forest.trees["start"][-1]]), facts, columns, None
+    n_rows = int(forest.statistics["n_rows"][forest.trees["start"][-1]])
+    if profile is not None:
+        n_rows = int(profile.counts[: bins.counts[0]].sum())
+    return Summary(name, n_rows, model_facts(ensemble), columns, None)
+
+
+def model_facts(ensemble: Ensemble) -> dict[str, str]:
+    forest, usual, last = ensemble.forest, kept_params(Params()), ensemble.forest.n_rounds
+    leaders = itertools.islice(
+        ranked(ensemble, by_splits(ensemble, "gain")).items(), _LEADERS_SHOWN
     )
+    facts = {
+        "Objective": ensemble.objective.loss.name,
+        "Trees": f"{len(forest):,}, in {last:,} rounds",
+        "Size": f"{(forest.sizes.mean() + 1) / 2:.1f} leaves a tree, at most {forest.depths.max()} "
+        f"deep, {format_size(forest.n_bytes)} in all",
+        "Parameters": spell_out(
+            {k: each for k, each in ensemble.params.items() if each != usual[k]}
+        ),
+        "Stopped by": ensemble.stopped_by,
+        "Most gain": ", ".join(clipped(name) for name, gain in leaders if gain),
+    }
+    for name, by_metric in ensemble.history.items():
+        known = {k: each[last - 1] for k, each in by_metric.items() if len(each) >= last}
+        figures = (f"{metric} {value:.6g}" for metric, value in known.items() if value is not None)
+        facts[f"On {printable(name)}"] = ", ".join(figures)
+    return {key: fact for key, fact in facts.items() if fact}
 
 
 def _features(

@@ -27,7 +27,7 @@ from ooboost.resources import MIB, Resources
 from ooboost.schema import Schema
 from ooboost.store.bins import read_bins
 
-VERSION = 2
+VERSION = 3
 
 _PROFILE_ARRAYS = [f"profile_{name}" for name in Profile._fields]
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ooboost.errors import DataError
-from ooboost.params import ROLES, Params
+from ooboost.params import COLUMNS, MEASURED_ROLES, SCORE_GROUPS, Params, settle
 from ooboost.schema import Missing, Schema
 from ooboost.store.folder import is_store, open_store
 from ooboost.store.origins import can_read_again, open_files_of, with_settings
@@ -16,6 +16,14 @@ from ooboost.store.store import Store
 
 # Rows can be measured without these.
 _OPTIONAL = ("weight", "group")
+SHIFTS = ("offset", "exposure")
+
+
+def settle_scoring(
+    options: dict[str, Any], roles: Sequence[str], job: str
+) -> tuple[Params, dict[str, Any]]:
+    given = settle({role: options.pop(role, None) for role in roles}, [COLUMNS], job)
+    return settle(options, SCORE_GROUPS, job), given.roles
 
 
 def open_rows(
@@ -45,15 +53,16 @@ def open_for(
     schema: Schema,
     params: Params,
     given: Mapping[str, Any],
-    wanted: Collection[str] = ROLES,
+    wanted: Collection[str] = MEASURED_ROLES,
+    may_lack: Collection[str] = (),
 ) -> Table:
     """With the `wanted` roles, which default to the schema's."""
-    roles, optional = {}, []
+    roles, optional, may_lack = {}, [], {*may_lack, *_OPTIONAL}
     for role in wanted:
         name, own = schema.roles[role], given.get(role)
         if own is not None and name is None and role not in _OPTIONAL:
             raise DataError(f"The model was trained without an {role}, so rows cannot have one.")
-        if own is None and name == f"({role})" and role not in _OPTIONAL:
+        if own is None and name == f"({role})" and role not in may_lack:
             valid = (
                 "valid=(X, y)" if role == "target" else f"valid=(X, {{'target': y, {role!r}: ...}})"
             )
@@ -62,7 +71,7 @@ def open_for(
                 f"{valid} to train, or {role}= in scoring."
             )
         roles[role] = name if own is None else own
-        optional += [role] * (own is None and role in _OPTIONAL)
+        optional += [role] * (own is None and role in may_lack)
     table = open_rows(data, schema.missing, params, roles, optional)
     check_columns(table, schema)
     return table

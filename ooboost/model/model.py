@@ -5,39 +5,39 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from ooboost.blocks import Block, visiting
 from ooboost.checks import whole
 from ooboost.errors import ParameterError
-from ooboost.files import PathLike, check_output, replacing
+from ooboost.files import PathLike, check_output
 from ooboost.groups import check_groups
 from ooboost.metrics.catalog import choose_metrics, metric_memory, uses_groups
 from ooboost.metrics.measuring import measure
+from ooboost.model.dependence import Dependence, partial_dependence
+from ooboost.model.descriptions import tree_table, tree_text
 from ooboost.model.ensemble import Ensemble, History, read_ensemble, write_ensemble
-from ooboost.model.inputs import open_for
+from ooboost.model.importance import feature_importance
+from ooboost.model.inputs import SHIFTS, open_for, settle_scoring
+from ooboost.model.results import Results
 from ooboost.model.scorer import Scorer
 from ooboost.model.shortcuts import Shortcuts
-from ooboost.params import COLUMNS, ROLES, SCORE_GROUPS, WATCHING, Params, settle
+from ooboost.params import MEASURED_ROLES, SCORE_GROUPS, WATCHING, Params, settle
 from ooboost.progress import Progress, showing_progress
 from ooboost.readers import Kind
-from ooboost.readers.arrays import text_array
-from ooboost.readers.writers import WRITER_MEMORY, open_writer, output_format, to_arrow
+from ooboost.readers.writers import WRITER_MEMORY, output_format
 from ooboost.resources import Resources, usable_cpus
 from ooboost.schema import Label
-from ooboost.store.columns import NO_ROWS
 from ooboost.store.encoding import Encoder, request_rows, role_numbers
 from ooboost.store.roles import Table, fit_request, reading_memory
 from ooboost.store.spool import Spool
 from ooboost.store.store import LABELS
 
-_SHIFTS = ("offset", "exposure")
 _FEW_ROWS = 256
 
 
@@ -100,38 +100,22 @@ class Model:
             ) from None
 
     def predict(self, data: Any, output: str = "response", **options: Any) -> NDArray[Any]:
-        """One result a row, or one row of results where there is one a class or a tree."""
+        """One result a row, or a row of them where there is one a class, a tree or a feature."""
         if (n_rounds := options.pop("n_rounds", None)) is not None:
             return self.truncate(n_rounds).predict(data, output, **options)
-        n_columns = len(self._scorer.column_names(output))
+        results = Results(self.ensemble, output)
         if options.keys() <= {"n_threads"} and (matrix := self._shortcuts.matrix_in(data)):
             # Finding the CPUs would take longer than scoring a few rows.
             asked = settle(options, SCORE_GROUPS, "predict").n_threads if options else None
             n_threads = asked or (usable_cpus() if len(matrix) > _FEW_ROWS else 1)
-            slices = self._scorer.slices(matrix, {}, output, n_threads)
-            return self._gather(slices, len(matrix), n_columns, output)
-        params, roles = _settle(options, _SHIFTS, "predict")
+            slices = self.scorer.slices(matrix, {}, output, n_threads)
+            return results.gather(slices, len(matrix))
+        params, roles = settle_scoring(options, SHIFTS, "predict")
         resources = Resources(params)
         table = self._open(data, output, params, roles)
         stream = self._stream(table, output, (), 0, resources)
         with showing_progress(params.verbose), contextlib.closing(stream):
-            return self._gather(stream, table.source.n_rows or 0, n_columns, output)
-
-    def _gather(
-        self, stream: Iterator[tuple[Any, NDArray[Any]]], room: int, n_columns: int, output: str
-    ) -> NDArray[Any]:
-        dtype: Any = np.int32 if output == "leaf" else float
-        if output == "label":
-            labels = np.array(self.classes, object if self._has_text_labels else None)
-            dtype = labels.dtype
-        results, n_rows = np.empty((room, n_columns), dtype), 0
-        for _, scores in stream:
-            start, n_rows = n_rows, n_rows + scores.shape[1]
-            if n_rows > len(results):
-                # In place, since a copy would hold the results twice.
-                results.resize((n_rows, n_columns), refcheck=False)
-            results[start:n_rows] = (labels[scores] if output == "label" else scores).T
-        return results[:n_rows, 0] if n_columns == 1 and output != "leaf" else results[:n_rows]
+            return results.gather(stream, table.source.n_rows or 0)
 
     def predict_to(
         self,
@@ -144,36 +128,22 @@ class Model:
         """Streams the `keep` columns and the results to Parquet or CSV. Returns the row count."""
         if (n_rounds := options.pop("n_rounds", None)) is not None:
             return self.truncate(n_rounds).predict_to(data, path, keep, output, **options)
-        params, roles = _settle(options, _SHIFTS, "predict_to")
+        params, roles = settle_scoring(options, SHIFTS, "predict_to")
         resources = Resources(params)
-        names, format = self._scorer.column_names(output), output_format(path)
+        results = Results(self.ensemble, output)
+        output_format(path)
         table = self._open(data, output, params, roles)
-        source = table.source
-        target = check_output(path, source.files)
-        keep = list(dict.fromkeys(map(source.resolve, [keep] if isinstance(keep, str) else keep)))
-        for name in set(keep) & set(names):
-            raise ParameterError(f"Column {name!r} cannot be kept, as the results have its name.")
-        n_rows = 0
-        with (
-            showing_progress(params.verbose),
-            replacing(target) as draft,
-            open_writer(draft, format, str(path)) as writer,
-        ):
-            for kept, scores in self._stream(table, output, keep, WRITER_MEMORY, resources):
-                arrays = [*(kept.columns if kept else ()), *self._as_arrow(scores, output)]
-                writer.write(pa.RecordBatch.from_arrays(arrays, names=[*keep, *names]))
-                n_rows += scores.shape[1]
-            if n_rows == 0:
-                scores = self._scorer.score(NO_ROWS, {}, output, 1)
-                arrays = [text_array([])] * len(keep) + self._as_arrow(scores, output)
-                writer.write(pa.RecordBatch.from_arrays(arrays, names=[*keep, *names]))
-        return n_rows
+        target = check_output(path, table.source.files)
+        keep = results.check_kept(keep, table.source)
+        stream = self._stream(table, output, keep, WRITER_MEMORY, resources)
+        with showing_progress(params.verbose), contextlib.closing(stream):
+            return results.write(stream, target, str(path), keep)
 
     def evaluate(self, data: Any, metrics: Any = None, **options: Any) -> dict[str, float]:
         """By name. `target` and other roles, as names or arrays, default to training's."""
         if (n_rounds := options.pop("n_rounds", None)) is not None:
             return self.truncate(n_rounds).evaluate(data, metrics, **options)
-        params, roles = _settle(options, ROLES, "evaluate")
+        params, roles = settle_scoring(options, MEASURED_ROLES, "evaluate")
         resources = Resources(params)
         n_threads = resources.n_threads
         schema, objective = self.ensemble.schema, self.ensemble.objective
@@ -184,8 +154,8 @@ class Model:
         chosen = choose_metrics(objective, asked, "group" in table.roles, self.params["booster"])
         if not chosen:
             raise ParameterError("The model has its own objective, so name the metrics to measure.")
-        encoder = Encoder(self._scorer.features)
-        needs = self._scorer.memory_needed("margin", n_threads) + metric_memory(
+        encoder = Encoder(self.scorer.features)
+        needs = self.scorer.memory_needed("margin", n_threads) + metric_memory(
             chosen, False, n_threads
         )
         request = request_rows(table, encoder.kinds, Kind(schema.target.kind))
@@ -195,7 +165,7 @@ class Model:
         with showing_progress(params.verbose), Spool[Block](allowance, resources) as spool:
             first_row = 0
             for rows in encoder.rows(table, request, objective, "Scoring"):
-                for part, margins in self._scorer.slices(
+                for part, margins in self.scorer.slices(
                     rows.columns, rows.numbers, "margin", n_threads
                 ):
                     own: dict[str, Any] = {"weights": None} | {
@@ -209,50 +179,59 @@ class Model:
                 check_groups(visiting(spool), table.source.name)
             return measure(chosen, objective, visiting(spool), n_threads)
 
+    def feature_importance(
+        self, kind: str = "gain", data: Any = None, **options: Any
+    ) -> dict[str, float]:
+        """By feature, from the most important down.
+
+        "gain", "cover" and "splits" are totals over the splits. "permutation" is how much `metric`
+        worsens on `data` when the feature is shuffled, and "contributions" their mean size.
+        """
+        return feature_importance(self.scorer, kind, data, options)
+
+    def partial_dependence(
+        self, data: Any, feature: str, output: str = "response", n_points: int = 25, **options: Any
+    ) -> Dependence:
+        """The mean result over rows of `data`, as the feature is set to each of some values."""
+        return partial_dependence(self.scorer, data, feature, output, n_points, options)
+
+    def tree_text(self, tree: int = 0) -> str:
+        """One tree, with a line for each node. Trees are counted from 0."""
+        return tree_text(self.ensemble, tree)
+
+    def tree_table(self) -> pa.Table:
+        """Every tree, with a row for each node."""
+        return tree_table(self.ensemble)
+
     def _open(self, data: Any, output: str, params: Params, roles: dict[str, Any]) -> Table:
-        wanted = {"leaf": (), "rate": _SHIFTS[:1]}.get(output, _SHIFTS)
+        wanted = {"leaf": (), "rate": SHIFTS[:1]}.get(output, SHIFTS)
         return open_for(data, self.ensemble.schema, params, roles, wanted)
 
     @functools.cached_property
-    def _scorer(self) -> Scorer:
+    def scorer(self) -> Scorer:
         return Scorer(self.ensemble)
 
     @functools.cached_property
     def _shortcuts(self) -> Shortcuts:
-        return Shortcuts(self.ensemble.schema, self._scorer.features)
-
-    @property
-    def _has_text_labels(self) -> bool:
-        return self.ensemble.schema.target.kind == Kind.TEXT.value
+        return Shortcuts(self.ensemble.schema, self.scorer.features)
 
     def _stream(
         self, table: Table, output: str, keep: Sequence[str], needs: int, resources: Resources
     ) -> Generator[tuple[pa.RecordBatch | None, NDArray[Any]]]:
-        encoder = Encoder(self._scorer.features)
-        needs += self._scorer.memory_needed(output, resources.n_threads)
+        encoder = Encoder(self.scorer.features)
+        needs += self.scorer.memory_needed(output, resources.n_threads)
         request = dataclasses.replace(request_rows(table, encoder.kinds, Kind.NUMBER), keep=keep)
         source = table.source
         request = fit_request(source, request, needs, resources)
         with Progress("Scoring", "rows", source.n_rows) as progress:
             for batch in source.read(request):
                 columns, numbers = encoder.columns(batch), role_numbers(batch, table)
-                for rows, scores in self._scorer.slices(
+                for rows, scores in self.scorer.slices(
                     columns, numbers, output, resources.n_threads
                 ):
                     yield batch.kept and batch.kept[rows], scores
                 progress.advance(batch.n_rows, batch.progress)
         encoder.report_unseen()
-
-    def _as_arrow(self, scores: NDArray[Any], output: str) -> list[pa.Array]:
-        if output != "label":
-            return [to_arrow(column) for column in scores]
-        if self._has_text_labels:
-            labels = text_array([str(each) for each in self.classes])
-        elif isinstance(self.classes[0], bool):
-            labels = to_arrow(np.array(self.classes, np.int8)).cast(pa.bool_())
-        else:
-            labels = to_arrow(np.array(self.classes))
-        return [labels.take(to_arrow(scores[0]))]
 
     def __reduce__(self) -> tuple[type[Model], tuple[Ensemble]]:
         return Model, (self.ensemble,)
@@ -261,13 +240,6 @@ class Model:
         return (
             f"<Model {self.objective}: {self.n_rounds} rounds, {len(self.feature_names)} features>"
         )
-
-
-def _settle(
-    options: dict[str, Any], roles: Sequence[str], job: str
-) -> tuple[Params, dict[str, Any]]:
-    given = settle({role: options.pop(role, None) for role in roles}, [COLUMNS], job)
-    return settle(options, SCORE_GROUPS, job), given.roles
 
 
 def load(path: PathLike) -> Model:

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ooboost._ext import scoring
+from ooboost._ext import scoring, shapley
 from ooboost.blocks import EXPOSURES, OFFSETS, Floats
-from ooboost.errors import ParameterError
+from ooboost.model.contributions import Attributor
 from ooboost.model.ensemble import Ensemble
 from ooboost.model.lanes import MOST_LEAVES, plan_lanes
 from ooboost.model.shortcuts import Matrix
 from ooboost.resources import MIB
 from ooboost.store.columns import Columns
 
-OUTPUTS = ("response", "rate", "margin", "label", "leaf")
 # What training carries on from. It differs from the margin only in a forest.
 SUMS = "sums"
 
 # Rows are scored in slices, which bounds the results in memory and lets Ctrl-C be heard.
 _SLICE_BYTES = 2 * MIB
 _WALKS_A_THREAD = 4_000_000
+_NODES_A_THREAD = 50_000_000
 _LEAST_ROWS = 256
 
 Rows = Columns | Matrix
@@ -33,13 +34,12 @@ class Scorer:
     """Takes only the features that some tree splits on. It holds no state between calls."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble = ensemble
-        forest, nodes = ensemble.additive, ensemble.forest.nodes.copy()
-        is_split = nodes["left"] != 0
+        self.ensemble = ensemble
+        forest = ensemble.additive
+        is_split = forest.nodes["left"] != 0
         # A model without splits still reads one column, to count the rows.
-        used = np.unique(nodes["feature"][is_split]) if is_split.any() else np.array([0])
-        nodes["feature"] = np.searchsorted(used, nodes["feature"]) * is_split
-        self.used = used
+        used = np.unique(forest.nodes["feature"][is_split]) if is_split.any() else np.array([0])
+        self.used, nodes = used, forest.nodes_on(used)
         self.features = [ensemble.schema.features[index] for index in used]
         starts, outputs = (forest.trees[name].copy() for name in ("start", "output"))
         values = forest.values if (forest.trees["weight"] == 1).all() else forest.contributions
@@ -54,27 +54,29 @@ class Scorer:
         block = (
             len(self.features) * scoring.BLOCK_BYTES_A_FEATURE + self._n_lanes * scoring.BLOCK_ROWS
         )
-        blocks = n_threads * block
-        return blocks + 6 * max(_SLICE_BYTES, _LEAST_ROWS * self._row_bytes(output))
+        block += self._attributor.thread_bytes if output == "contributions" else 0
+        n_bytes = self._step(output, n_threads) * self._row_bytes(output)
+        return n_threads * block + 6 * max(_SLICE_BYTES, n_bytes)
 
     def _row_bytes(self, output: str) -> int:
-        ensemble = self._ensemble
-        return 4 * len(ensemble.forest) if output == "leaf" else 8 * ensemble.objective.n_outputs
-
-    def column_names(self, output: str) -> list[str]:
-        objective = self._ensemble.objective
-        if output not in OUTPUTS:
-            raise ParameterError(f"output must be one of {', '.join(OUTPUTS)}, not {output!r}.")
-        if output == "label" and not objective.classes:
-            raise ParameterError("output='label' is for classification, and this is a regression.")
-        if output == "rate" and not objective.loss.has_log_link:
-            raise ParameterError("output='rate' is for poisson, gamma and tweedie.")
+        ensemble = self.ensemble
         if output == "leaf":
-            return [f"leaf_{tree}" for tree in range(len(self._ensemble.forest))]
-        by_class = {"response": objective.has_response_per_class, "margin": objective.n_outputs > 1}
-        if by_class.get(output):
-            return [f"prediction_{label}" for label in objective.classes]
-        return ["prediction"]
+            return 4 * len(ensemble.forest)
+        n_parts = len(ensemble.schema.features) + 1 if output == "contributions" else 1
+        return 8 * ensemble.objective.n_outputs * n_parts
+
+    def _step(self, output: str, n_threads: int) -> int:
+        forest, by_size = self.ensemble.forest, _SLICE_BYTES // self._row_bytes(output)
+        if output != "contributions":
+            return max(_LEAST_ROWS, min(_WALKS_A_THREAD * n_threads // len(forest), by_size))
+        # Whole blocks for every thread, unless the rows are very wide.
+        unit = shapley.BLOCK_ROWS * n_threads
+        by_time = _NODES_A_THREAD * n_threads // len(forest.nodes)
+        return max(min(unit, 4 * by_size + 1), min(by_time, by_size) // unit * unit)
+
+    @functools.cached_property
+    def _attributor(self) -> Attributor:
+        return Attributor(self.ensemble, self.used)
 
     def slices(
         self, columns: Rows, numbers: Mapping[str, Floats], output: str, n_threads: int
@@ -83,8 +85,7 @@ class Scorer:
 
         `numbers` has any offsets and exposures.
         """
-        by_time = _WALKS_A_THREAD * n_threads // len(self._ensemble.forest)
-        step = max(_LEAST_ROWS, min(by_time, _SLICE_BYTES // self._row_bytes(output)))
+        step = self._step(output, n_threads)
         for start in range(0, len(columns), step):
             rows = slice(start, start + step)
             own = {part: each[rows] for part, each in numbers.items()}
@@ -93,23 +94,19 @@ class Scorer:
     def score(
         self, columns: Rows, numbers: Mapping[str, Floats], output: str, n_threads: int
     ) -> NDArray[Any]:
-        ensemble = self._ensemble
+        ensemble = self.ensemble
         if output == "leaf":
             leaves = np.empty((len(ensemble.forest), len(columns)), np.int32)
-            self._run_kernel(columns, None, leaves, n_threads)
+            self._kernel.score(columns, len(self.features), None, leaves, n_threads)
             return leaves
         objective, origin = ensemble.objective, ensemble.origin
         margins = np.empty((objective.n_outputs, len(columns)))
         margins[:] = origin.margins(numbers.get(OFFSETS), numbers.get(EXPOSURES))
-        self._run_kernel(columns, margins, None, n_threads)
+        if output == "contributions":
+            return self._attributor.contributions(columns, margins, n_threads)
+        self._kernel.score(columns, len(self.features), margins, None, n_threads)
         if output != SUMS:
             margins = objective.margins(margins, origin.intercept, self._n_rounds)
         if output == "label":
             return objective.likeliest(margins)[None]
         return margins if output in ("margin", SUMS) else objective.response(margins, n_threads)
-
-    def _run_kernel(self, columns: Rows, margins: Any, leaves: Any, n_threads: int) -> None:
-        if isinstance(columns, Columns):
-            self._kernel.score(columns, len(self.features), margins, leaves, n_threads)
-        else:
-            self._kernel.score_matrix(columns.values, columns.positions, margins, leaves, n_threads)

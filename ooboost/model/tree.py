@@ -132,6 +132,23 @@ class Forest:
         firsts = np.flatnonzero(np.diff(self.trees["start"] // max(1, n_nodes), prepend=-1))
         return itertools.starmap(self.part, itertools.pairwise([*firsts.tolist(), len(self)]))
 
+    def nodes_on(self, used: NDArray[np.intp]) -> NDArray[Any]:
+        """A copy of the nodes, whose features are positions in the ascending `used`."""
+        nodes = self.nodes.copy()
+        nodes["feature"] = np.searchsorted(used, nodes["feature"]) * (nodes["left"] != 0)
+        return nodes
+
+    @property
+    def depths(self) -> NDArray[np.int32]:
+        """Of each node."""
+        depths = np.zeros(len(self.nodes), np.int32)
+        lefts = self.nodes["left"] + np.repeat(self.trees["start"], self.sizes)
+        level = self.trees["start"]
+        while len(level := level[self.nodes["left"][level] != 0]):
+            depth, level = depths[level[0]] + 1, np.r_[lefts[level], lefts[level] + 1]
+            depths[level] = depth
+        return depths
+
     @property
     def contributions(self) -> Floats:
         """What each node adds to a margin, as a leaf."""

@@ -61,7 +61,19 @@ class Bins:
         return None if self.implied is None else self.implied[is_numeric]
 
     def with_levels(self, features: Sequence[Feature]) -> Bins:
-        return Bins(features, self.cuts, self.cut_counts, self.implied_by_key)
+        return self.select(features, np.arange(len(features)))
+
+    def select(self, features: Sequence[Feature], kept: NDArray[np.intp]) -> Bins:
+        """The bins at those ascending positions, for features that may have more levels."""
+        is_numeric = self.first_keys >= 0
+        is_kept = np.isin(np.arange(len(self.counts)), kept)[is_numeric]
+        cuts, implied = self.cuts[np.repeat(is_kept, self.cut_counts)], self.implied_by_key
+        if implied is not None:
+            implied = implied[np.repeat(is_kept, self.counts[is_numeric])]
+        chosen = Bins(features, cuts, self.cut_counts[is_kept], implied)
+        # The pages' raw numbers are filed under these.
+        chosen.n_keys, chosen.first_keys = self.n_keys, self.first_keys[kept]
+        return chosen
 
     def imply(self, features: NDArray[np.integer], values: Floats) -> None:
         """Lets those values stand for their bins. So does 0, which sparse rows leave unsaid."""

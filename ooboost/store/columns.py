@@ -33,6 +33,16 @@ class Columns:
         sparse = self.sparse and self.sparse.slice(start, stop)
         return Columns(stop - start, dense, self.dense_features, sparse)
 
+    def matrix(self, rows: NDArray[np.intp], n_features: int) -> NDArray[np.float64]:
+        """A copy of those rows, as [feature, row]."""
+        values = np.full((n_features, len(rows)), self.sparse.absent if self.sparse else 0.0)
+        for feature, column in zip(self.dense_features, self.dense, strict=True):
+            values[feature] = column[rows]
+        if self.sparse is not None:
+            own = self.sparse.take(rows)
+            values[own.columns, np.repeat(np.arange(len(rows)), np.diff(own.starts))] = own.values
+        return values
+
     def select(self, features: NDArray[np.intp]) -> Columns:
         """Those features alone, which must ascend, numbered from 0."""
 
@@ -47,6 +57,3 @@ class Columns:
             sparse = SparseRows(starts, positions, sparse.values[is_kept], sparse.absent)
         is_kept, positions = find(self.dense_features)
         return Columns(self.n_rows, list(compress(self.dense, is_kept)), positions, sparse)
-
-
-NO_ROWS = Columns(0, [], np.zeros(0, np.int32))

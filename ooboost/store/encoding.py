@@ -23,6 +23,8 @@ from ooboost.store.levels import find_levels
 from ooboost.store.roles import Table
 from ooboost.store.store import LABELS, RANGES, ROLE_PARTS
 
+_CLOCKS = (Kind.TIMESTAMP, Kind.DURATION)
+
 
 class Rows(NamedTuple):
     columns: Columns
@@ -50,6 +52,8 @@ def kinds_of(features: Sequence[Feature]) -> dict[str, Kind]:
 
 def request_rows(table: Table, features: dict[str, Kind], target_kind: Kind) -> Request:
     kinds = {"target": target_kind, "group": Kind.TEXT}
+    if (clock := table.source.kinds.get(table.roles.get("time", ""))) in _CLOCKS:
+        kinds["time"] = clock
     roles = {name: kinds.get(role, Kind.NUMBER) for role, name in table.roles.items()}
     return Request({**features, **roles}, dense=list(roles))
 

@@ -44,13 +44,18 @@ class Layout:
     """
 
     def __init__(
-        self, tiles: Sequence[Sequence[Bundle]], digits: NDArray[np.void], bins: Bins
+        self,
+        tiles: Sequence[Sequence[Bundle]],
+        digits: NDArray[np.void],
+        bins: Bins,
+        kept: NDArray[np.intp] | slice = slice(None),
     ) -> None:
+        """`bins` may be those of only the `kept` features. The others then have no bins."""
         self.bundles_by_tile, self.digits = tiles, digits
-        self.placements = places = np.zeros(len(digits), PLACEMENT)
+        self._places = places = np.zeros(len(digits), PLACEMENT)
         for name in ("radix", "missing", "usual"):
             places[name] = digits[name]
-        places["first_bin"], places["n_bins"] = bins.starts[:-1], bins.counts
+        places["first_bin"][kept], places["n_bins"][kept] = bins.starts[:-1], bins.counts
         self.row_bytes = self.n_cells = 0
         self._tiles: list[tuple[int, int, int, int]] = []
         for bundles in tiles:
@@ -58,7 +63,7 @@ class Layout:
         self.listed = np.flatnonzero(places["divisor"] == 0)
         if len(self.listed):
             self._place_listing()
-        self.tiles = np.array(self._tiles, TILE)
+        self.tiles, self.placements = np.array(self._tiles, TILE), places[kept]
 
     def _add_tile(self, n_codes: int, code_bytes: int) -> tuple[int, int, int, int]:
         self._tiles.append((self.row_bytes, n_codes * code_bytes, code_bytes, self.n_cells))
@@ -68,7 +73,7 @@ class Layout:
     def _place_tile(self, bundles: Sequence[Bundle]) -> None:
         radixes = [self.digits["radix"][list(bundle)].tolist() for bundle in bundles]
         tile = self._add_tile(len(bundles), 1 if math.prod(radixes[0]) <= BYTE_CODES else 2)
-        places = self.placements[["tile", "offset", "divisor", "n_codes", "first_cell"]]
+        places = self._places[["tile", "offset", "divisor", "n_codes", "first_cell"]]
         for offset, (bundle, own) in enumerate(zip(bundles, radixes, strict=True)):
             divisor, n_codes = 1, math.prod(own)
             for feature, radix in zip(bundle, own, strict=True):
@@ -77,7 +82,7 @@ class Layout:
             self.n_cells += max(BYTE_CODES, n_codes)
 
     def _place_listing(self) -> None:
-        places, listed = self.placements, self.listed
+        places, listed = self._places, self.listed
         places["tile"][listed] = self._add_tile(1, LISTED_TILE)
         radixes = places["radix"][listed]
         # The listing's first cell is for its total.
@@ -89,7 +94,7 @@ class Layout:
     @functools.cached_property
     def by_digit(self) -> NDArray[np.void]:
         """The placements code by code, each from its highest digit down, as it is unpacked."""
-        places = self.placements
+        places = self._places
         return places[np.lexsort((-places["radix"], -places["divisor"], places["first_cell"]))]
 
     def page_rows(self, n_rows: int | None, n_threads: int = 1) -> int:

@@ -32,7 +32,7 @@ from ooboost.store.sources import Fingerprint
 from ooboost.store.store import CODES, VALUES, Segment, Store
 from ooboost.store.values import check_values
 
-VERSION = 2
+VERSION = 3
 
 
 def write_manifest(store: Store, path: Path) -> None:

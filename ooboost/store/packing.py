@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ooboost.blocks import Floats
 from ooboost.readers import Sparsity
 from ooboost.store.bins import Bins
-from ooboost.store.layout import BYTE_CODES, DIGITS, MOST_TILE_BYTES, Layout
+from ooboost.store.layout import BYTE_CODES, DIGITS, LISTED_TILE, MOST_TILE_BYTES, Layout
 from ooboost.store.listing import MAX_PAGE_ENTRIES
 from ooboost.store.store import Segment
 from ooboost.store.values import VALUE_BYTES
@@ -36,11 +36,10 @@ class Occupancy(NamedTuple):
     @classmethod
     def like(cls, known: Layout, bins: Bins, sparsity: Sparsity) -> Occupancy:
         """For rows that are yet to be read, so that every feature may have missing values."""
-        is_listed = np.isin(np.arange(len(bins.counts)), known.listed)
+        places = known.placements
+        is_listed = places["tile"]["code_bytes"] == LISTED_TILE
         is_mostly_zero = np.where(
-            sparsity.is_sparse,
-            sparsity.absent == 0,
-            known.digits["usual"] != known.digits["missing"],
+            sparsity.is_sparse, sparsity.absent == 0, places["usual"] != places["missing"]
         )
         return cls(
             np.ones_like(is_listed), bins.blank_bins(is_mostly_zero), 1 - is_listed.astype(float)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ooboost._ext.threads import run_each
-from ooboost.blocks import MARKS, Block, Result
+from ooboost.blocks import FOLDS, HELD, MARKS, Block, Fold, Result
 from ooboost.errors import DataError
 from ooboost.objectives import Objective
 from ooboost.resources import MIB, Resources, require_disk
@@ -29,7 +29,12 @@ class Footprint:
     """The bytes that a store and its row state take when mapped."""
 
     def __init__(
-        self, segments: Sequence[Segment], is_weighted: bool, n_outputs: int, tree_width: int
+        self,
+        segments: Sequence[Segment],
+        is_weighted: bool,
+        n_outputs: int,
+        tree_width: int,
+        n_folds: int = 0,
     ) -> None:
         """`tree_width` is 0 where no tree is grown on the rows."""
         self.n_outputs, self.n_rows = n_outputs, sum(each.n_rows for each in segments)
@@ -39,12 +44,16 @@ class Footprint:
         self.has_listing = any(len(each.layout.listed) for each in segments)
         row_bytes = tree_state_bytes(n_outputs, tree_width) if tree_width else {}
         row_bytes |= {MARGINS: 8 * n_outputs, LABELS: 8, WEIGHTS: 8 * is_weighted}
+        row_bytes[FOLDS], self.n_folds = int(n_folds > 0), n_folds
         self.row_bytes = {part: size for part, size in row_bytes.items() if size}
         state = sum(self.row_bytes.values())
         pages = [page.n_bytes + state * page.n_rows for each in segments for page in each.pages()]
         if values := [size for each in segments for size in each.value_sizes]:
             pages = [page + size for page, size in zip(pages, values, strict=True)]
         self.total, self.page, self.n_pages = sum(pages), max(pages), len(pages)
+        # The margins of the folds that wait for their turn.
+        self.waiting = max(0, n_folds - 1) * row_bytes[MARGINS] * self.n_rows
+        self.total += self.waiting
         self.overhang = 2 * FAULT_SPAN * (len(self.row_bytes) + bool(values))
 
 
@@ -63,10 +72,12 @@ class RowState(PagedRows):
         if self.is_all_resident:
             window_bytes = _WINDOW_BYTES_A_THREAD * resources.n_threads
         else:
-            state_bytes = sum(footprint.row_bytes.values()) * store.n_rows
+            state_bytes = sum(footprint.row_bytes.values()) * store.n_rows + footprint.waiting
             require_disk(resources.work_dir, min(state_bytes, footprint.total - resident_bytes))
         state = (store.n_rows, footprint.n_outputs, footprint.row_bytes)
         super().__init__(*state, resident_bytes, resources)
+        self.folds = self._map(FOLDS, np.uint8)
+        self.fold: Fold | None = None
         self._files = {}
         for name in sorted(self.store.files, key=lambda name: name.endswith(VALUES)):
             if name.endswith((CODES, VALUES)):
@@ -74,6 +85,10 @@ class RowState(PagedRows):
                 self._files[name] = Mapping.of_file(store.files[name], self._claim(size))
         # A tree reads these only once.
         self.labels, self.weights = self._map(LABELS, np.float64), self._map(WEIGHTS, np.float64)
+        self._margins_by_fold = [(self.margins, self._mappings[MARGINS])]
+        for _ in range(1, footprint.n_folds):
+            self._margins_by_fold.append((self._map(MARGINS, np.float64), self._mappings[MARGINS]))
+        self._mappings[MARGINS] = self._margins_by_fold[0][1]
         n_pages = max(1, window_bytes // footprint.page)
         if n_pages > resources.n_threads:
             n_pages -= n_pages % resources.n_threads
@@ -84,6 +99,12 @@ class RowState(PagedRows):
             for each in store.segments
             for page in each.pages()
         ]
+
+    def turn_to(self, fold: Fold) -> None:
+        self.fold, (self.margins, self._mappings[MARGINS]) = (
+            fold,
+            self._margins_by_fold[fold.number],
+        )
 
     def extents(self, pages: slice, part: str) -> list[Extent]:
         """The bytes of any pages. Each has its own run of codes."""
@@ -96,19 +117,30 @@ class RowState(PagedRows):
     def blocks(self, *extras: str) -> Iterator[Block]:
         """Each page's rows, as views that last until the next is taken."""
         for pages in self._block_windows(extras):
-            yield from (self._block(page, extras) for page in pages)
+            for page in pages:
+                yield from self._masked(page, extras)
 
-    def each_block(self, work: Callable[[Block], Result], *extras: str) -> list[Result]:
-        """Threads share the blocks."""
-        return self._each_page(lambda page: work(self._block(page, extras)), extras)
+    def each_block(self, work: Callable[[list[Block]], Result], *extras: str) -> list[Result]:
+        """Threads share the pages. One that has no row to show has no block."""
+        return self._each_page(lambda page: work(self._masked(page, extras)), extras)
 
     def _each_page(self, work: Callable[[int], Result], extras: Sequence[str]) -> list[Result]:
         windows = self._block_windows(extras)
         return [each for pages in windows for each in run_each(work, pages, self._n_threads)]
 
     def _block_windows(self, extras: Sequence[str]) -> Iterator[range]:
-        for window in self.sweep(MARGINS, LABELS, WEIGHTS, *extras):
+        for window in self.sweep(MARGINS, LABELS, WEIGHTS, FOLDS, *extras):
             yield range(window.pages.start, window.pages.stop)
+
+    def _masked(self, page: int, extras: Sequence[str]) -> list[Block]:
+        block, fold = self._block(page, extras), self.fold
+        if fold is None:
+            return [block]
+        if HELD in extras:
+            rows = np.flatnonzero(block.folds == fold.held)
+            return [block._replace(folds=None).take(rows)] if len(rows) else []
+        weights: Any = 1.0 if block.weights is None else block.weights
+        return [block._replace(weights=fold.trains_on(block.folds) * weights)]
 
     def _block(self, page: int, extras: Sequence[str]) -> Block:
         _, _, start, n_rows, _ = self.pages[page].item()
@@ -122,6 +154,8 @@ class RowState(PagedRows):
         if MARKS in extras:
             pairs = self.gradients.view(np.int32).reshape(-1, 2)
             own[MARKS] = pairs[outputs].reshape(-1, n_rows, 2)
+        if self.folds is not None:
+            own[FOLDS] = self.folds[rows]
         margins = self.margins[outputs].reshape(-1, n_rows)
         weights = None if self.weights is None else self.weights[rows]
         return Block(margins, self.labels[rows], weights, **own, first_row=start)

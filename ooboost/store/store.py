@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ooboost._ext.survey import hash_rows
-from ooboost.blocks import EXPOSURES, GROUPS, OFFSETS, Floats
+from ooboost.blocks import EXPOSURES, GROUPS, OFFSETS, TIMES, Floats
 from ooboost.errors import DataError, FormatError
 from ooboost.params import ROLES
 from ooboost.schema import LARGEST_LABEL, LARGEST_WEIGHT, Schema, label_key
@@ -31,13 +32,14 @@ if TYPE_CHECKING:
 
 CODES, VALUES, LABELS, WEIGHTS = "codes", "values", "labels", "weights"
 # The file that has each role's number for every row.
-ROLE_PARTS = dict(zip(ROLES, (LABELS, WEIGHTS, OFFSETS, EXPOSURES, GROUPS), strict=True))
+ROLE_PARTS = dict(zip(ROLES, (LABELS, WEIGHTS, OFFSETS, EXPOSURES, GROUPS, TIMES), strict=True))
 PARTS = (CODES, VALUES, *ROLE_PARTS.values())
 RANGES = {
     LABELS: (-LARGEST_LABEL, LARGEST_LABEL),
     WEIGHTS: (0, LARGEST_WEIGHT),
     OFFSETS: (-LARGEST_LABEL, LARGEST_LABEL),
     EXPOSURES: (1 / LARGEST_LABEL, LARGEST_LABEL),
+    TIMES: (-LARGEST_LABEL, LARGEST_LABEL),
 }
 
 
@@ -113,6 +115,8 @@ class Store(contextlib.AbstractContextManager["Store"]):
         self.settings = settings
         self.sources = sources
         self.path: Path | None = None
+        # Each feature's position in the files, which may hold others too.
+        self.positions = np.arange(len(schema.features))
         # Of the files that have been checked, by name.
         self.checksums: dict[str, str] = {}
         self.close = weakref.finalize(self, close_all, list(files.values()))
@@ -181,10 +185,13 @@ class Store(contextlib.AbstractContextManager["Store"]):
 
     def numbers_in_order(self) -> Iterator[Floats]:
         """All the labels, then all the weights, and so on."""
-        for part in self.number_parts:
-            for segment in self.segments:
-                for page in segment.pages():
-                    yield self.read_numbers(segment, part, page.first_row, page.n_rows)
+        return itertools.chain.from_iterable(map(self.numbers_of, self.number_parts))
+
+    def numbers_of(self, part: str) -> Iterator[Floats]:
+        """Page by page."""
+        for segment in self.segments:
+            for page in segment.pages():
+                yield self.read_numbers(segment, part, page.first_row, page.n_rows)
 
     def sign_values(self) -> int:
         """A hash of the raw numbers and their rows, whatever the pages."""
@@ -205,15 +212,28 @@ class Store(contextlib.AbstractContextManager["Store"]):
         wider = copy.copy(self)
         wider.schema = schema
         if schema.features != self.schema.features:
-            wider.bins = self.bins.with_levels(schema.features)
-            layouts = {
-                each: Layout(each.bundles_by_tile, each.digits, wider.bins)
-                for each in {segment.layout for segment in self.segments}
-            }
-            wider.segments = [
-                dataclasses.replace(each, layout=layouts[each.layout]) for each in self.segments
-            ]
+            wider._restate(self.bins.with_levels(schema.features))
         return wider
+
+    def with_features(self, kept: NDArray[np.intp]) -> Store:
+        """The same rows in the same open files, with only those features, which must ascend."""
+        narrow = copy.copy(self)
+        if len(kept) < len(self.positions):
+            features = tuple(self.schema.features[index] for index in kept.tolist())
+            narrow.schema = dataclasses.replace(self.schema, features=features)
+            narrow.positions = self.positions[kept]
+            narrow._restate(self.bins.select(features, kept))
+        return narrow
+
+    def _restate(self, bins: Bins) -> None:
+        layouts = {
+            each: Layout(each.bundles_by_tile, each.digits, bins, self.positions)
+            for each in {segment.layout for segment in self.segments}
+        }
+        self.bins = bins
+        self.segments = [
+            dataclasses.replace(each, layout=layouts[each.layout]) for each in self.segments
+        ]
 
     @property
     def origins(self) -> list[tuple[str, int]]:

@@ -77,13 +77,15 @@ KERNEL compute_gradients(
     const Page *pages, int64_t n_outputs, const double *margins, const double *labels,
     const double *weights, int64_t is_weighted, int64_t rule, double setting,
     double positive_weight, int64_t is_first_order, const double *centers, int64_t key,
-    const double *chances, int64_t most_times, float *pairs) {
+    const double *chances, int64_t most_times, const uint8_t *parts, int64_t held, int64_t stop,
+    float *pairs) {
     const Page page = OWN_PAGE;
     FOR_OWN_ROWS(row, page) {
         const double *own = margins + place_of(page, 0, n_outputs, row);
         double label = labels[page.start + row], weight = label == 1 ? positive_weight : 1.0;
         double highest = own[0], total = 0;
         if (is_weighted) weight *= weights[page.start + row];
+        if (stop) weight *= parts[page.start + row] != held && parts[page.start + row] < stop;
         if (most_times) {
             double draw = oob_draw_share(oob_hash(key, 0), page.first_row + row);
             weight *= oob_times_drawn(draw, chances, most_times);

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ooboost.blocks import MARKS
+from ooboost.blocks import FOLDS, MARKS
 from ooboost.errors import ResourceError
 from ooboost.growing.cuda.device import Device
 from ooboost.readers.runtime import one_ahead
@@ -33,7 +33,7 @@ BLOCKS_A_PAGE = MAX_PAGE_ROWS // 4096
 MOST_BUILDS = 2304
 # A chunk's pages, its list of rows and the cursors into that, and the parts that the host has too.
 PAGES, LIST, CURSORS = "pages", "list", "cursors"
-PARTS = (CODES, ORDER, MARKS, MARGINS, LABELS, WEIGHTS)
+PARTS = (CODES, ORDER, MARKS, MARGINS, LABELS, WEIGHTS, FOLDS)
 
 STREAMED_BYTES = 32 * MIB
 _MOST_PAGES = 1 << 15

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ooboost._ext.unpacking import unpack_cells
-from ooboost.blocks import MARKS, Block, Floats, Result
+from ooboost.blocks import FOLDS, MARKS, Block, Floats, Fold, Result
 from ooboost.growing.cpu import REPLAY_BYTES, CpuShard, Workspace
 from ooboost.growing.cuda.device import Device
 from ooboost.growing.cuda.rows import BLOCKS_A_PAGE, CURSORS, LIST, PAGES, Chunk, DeviceRows
@@ -54,8 +54,13 @@ class CudaShard(CpuShard):
     def visit(
         self, work: Callable[[Iterable[Block]], Result], *extras: str, apart: bool = False
     ) -> list[Result]:
-        self._rows.fetch([MARGINS, *[MARKS] * (MARKS in extras)])
+        self._rows.fetch({MARGINS, *({MARKS, FOLDS} & {*extras})})
         return super().visit(work, *extras, apart=apart)
+
+    def turn_to(self, fold: Fold) -> None:
+        if fold != self._state.fold:
+            self._rows.fetch([MARGINS])
+        super().turn_to(fold)
 
     def compute_gradients(self, recipe: Recipe, sample: Sample) -> Spreads:
         device, n_outputs = self._device, self._state.n_outputs
@@ -63,7 +68,8 @@ class CudaShard(CpuShard):
         centers = device.upload(np.zeros(1) if recipe.centers is None else recipe.centers)
         rule = (int(recipe.rule), float(recipe.setting), float(recipe.positive_weight))
         drawing = (sample.key, device.upload(chances), len(chances) * sample.is_partial)
-        reads = (MARGINS, LABELS, WEIGHTS, *[MARKS] * (recipe.rule == Loss.custom))
+        _, held, stop = self._state.fold or (0, 0, 0)
+        reads = (MARGINS, LABELS, WEIGHTS, FOLDS, *[MARKS] * (recipe.rule == Loss.custom))
         for chunk, own in self._rows.sweep(None, reads, [MARKS]):
             device.launch(
                 *(
@@ -75,7 +81,7 @@ class CudaShard(CpuShard):
                     own[LABELS],
                 ),
                 *(own[WEIGHTS], self._state.weights is not None, *rule, recipe.is_first_order),
-                *(centers, *drawing, own[MARKS]),
+                *(centers, *drawing, own[FOLDS], held, stop, own[MARKS]),
             )
             grid = (*_grid(chunk), 2 * n_outputs)
             device.launch("measure_spreads", grid, own[PAGES], n_outputs, own[MARKS], spreads)

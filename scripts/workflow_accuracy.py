@@ -1,0 +1,80 @@
+"""Measures on real tables what `select_features` drops, and what `tune` gains."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from real_tables import OWN_TASKS, UNTUNED_TASKS, Rows, held_out_loss, load, splits
+
+import ooboost
+
+_PLANTED = 30
+
+
+def options_of(objective: str, rows: Rows) -> dict[str, Any]:
+    return {"target": rows.labels, "objective": objective, "exposure": rows.exposures, "group": rows.groups}
+
+
+def loss_of(model: ooboost.Model, rows: Rows) -> float:
+    output = "rate" if model.objective == "poisson" else "response"
+    return held_out_loss(model.objective, model.predict(rows.frame, output), rows)
+
+
+def with_noise(rows: Rows) -> Rows:
+    """Half of it is normal, and the rest the table's own columns, shuffled."""
+    random, frame, noise = np.random.default_rng(0), rows.frame, {}
+    for number in range(_PLANTED // 2):
+        own = frame.iloc[:, number % frame.shape[1]]
+        noise[f"noise_{number}"] = own.iloc[random.permutation(len(own))].set_axis(own.index)
+        noise[f"noise_normal_{number}"] = random.normal(size=len(own))
+    return rows._replace(frame=pd.concat([frame, pd.DataFrame(noise)], axis=1))
+
+
+def measure_selection(objective: str, rows: Rows) -> list[str]:
+    fitted, held = splits(with_noise(rows))[0]
+    options, started = options_of(objective, fitted), time.perf_counter()
+    found = ooboost.select_features(fitted.frame, **options)
+    seconds = time.perf_counter() - started
+    assert found.model is not None
+    n_noise = sum(name.startswith("noise") for name in found.dropped)
+    clean = ooboost.train(fitted.frame, **options, drop="noise*")
+    change = loss_of(found.model, held) / loss_of(clean, held) - 1
+    own = f"{len(found.dropped) - n_noise} of {rows.frame.shape[1]}"
+    return [f"{n_noise} of {_PLANTED}", own, f"{change:+.2%}", f"{seconds:.0f}"]
+
+
+def measure_tuning(objective: str, rows: Rows) -> list[str]:
+    fitted, held = splits(rows)[0]
+    options, started = options_of(objective, fitted), time.perf_counter()
+    tuned = loss_of(ooboost.tune(fitted.frame, **options).model, held)
+    seconds = time.perf_counter() - started
+    plain = loss_of(ooboost.train(fitted.frame, **options), held)
+    return [f"{plain:.5g}", f"{tuned:.5g}", f"{tuned / plain - 1:+.2%}", f"{seconds:.0f}"]
+
+
+_JOBS = {
+    "select": (measure_selection, "Noise dropped | Own features dropped | Loss against no noise"),
+    "tune": (measure_tuning, "Defaults | Tuned | Difference"),
+}
+
+
+@click.command()
+@click.argument("job", type=click.Choice(list(_JOBS)))
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("tables", nargs=-1, required=True, type=click.Choice([*OWN_TASKS, *UNTUNED_TASKS]))
+def main(job: str, folder: Path, tables: Sequence[str]) -> None:
+    """Print a Markdown table. FOLDER holds the tables as NAME.parquet."""
+    measure, headings = _JOBS[job]
+    click.echo(f"| Table | {headings} | Seconds |\n|---|--:|--:|--:|--:|")
+    for name in tables:
+        click.echo(f"| {name} | {' | '.join(measure(*load(folder, name)))} |")
+
+
+if __name__ == "__main__":
+    main()
