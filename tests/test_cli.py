@@ -39,7 +39,7 @@ def run(*arguments, exit_code=0):
 def test_from_a_file_to_scores(folder):
     options = ["--drop", "x,w", "--drop", "fl*", "--missing", "count=0,1", "--max-depth", 3]
     logged = run(*TRAIN, *options, "--valid", "rows.csv", "--metrics", "logloss,auc").stderr
-    assert "Boosting: 100 rounds" in logged
+    assert "Chose n_estimators=" in logged
     assert "valid auc 0." in logged
     assert "\r" not in logged
     same = {"drop": ["x", "w", "flag"], "missing": {"count": [0, 1]}, "max_depth": 3}
@@ -230,14 +230,14 @@ def test_inspect_prints_a_table():
 )
 def test_files_train_as_they_were_published(name, target, metric, most):
     path = REAL_DATA / "as-published" / name
-    run("train", path, "--target", target, "-o", "model.oob")
+    run("train", path, "--target", target, "--n-estimators", 100, "-o", "model.oob")
     assert json.loads(run("evaluate", "model.oob", path, "--json").stdout)[metric] < most
 
 
 @needs_real_data
 def test_fremtpl2_from_file_to_scores():
     policies = REAL_DATA / "fremtpl2_freq.parquet"
-    run("train", policies, "--target", "ClaimNb", "--drop", "IDpol", "-o", "model.oob")
+    run("train", policies, "--target", "ClaimNb", "--drop", "IDpol", "--n-estimators", 100, "-o", "model.oob")
     run("predict", "model.oob", policies, "--keep", "IDpol", "-o", "scores.parquet")
     table, scores = polars.read_parquet(policies), polars.read_parquet("scores.parquet")
     assert scores["IDpol"].equals(table["IDpol"])

@@ -28,7 +28,7 @@ GOOD = {"x": [1, 2, 3, 4], "w": [1, 1, 1, 1], "y": [0, 1, 0, 1]}
         ({"missing": {"z": -1}}, DataError, "'z'"),
         ({"drop": "*"}, DataError, "no column left"),
         ({"weight": "y"}, ParameterError, "both the target and the weight"),
-        ({"early_stopping_rounds": 3}, ParameterError, "needs validation data"),
+        ({"early_stopping_rounds": 3, "n_estimators": 9}, ParameterError, "needs validation data"),
         ({"objective": "squared_error", "metrics": "logloss"}, ParameterError, "does not suit"),
         ({"positive_label": "spam"}, ParameterError, "the classes are 0 and 1"),
         ({"where": "x > 9"}, DataError, "gave no rows where x > 9"),

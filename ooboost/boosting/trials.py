@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ooboost.boosting import recipe
-from ooboost.boosting.booster import Curve
+from ooboost.boosting.booster import HOLDOUT, Curve
+from ooboost.boosting.watching import Round
 from ooboost.boosting.checkpoint import digest
 from ooboost.boosting.folds import Folding, TooFewRowsError, choose_split, plan_folds
 from ooboost.boosting.job import Job
@@ -67,6 +68,8 @@ class Judge:
 
     def try_out(self, job: Job, stage: str, callbacks: Sequence[Callable[..., Any]] = ()) -> Trial:
         own = job.but(metrics=(self.metric,), callbacks=tuple(callbacks))
+        if (patience := job.params.early_stopping_rounds) and "early_stopping_rounds" not in job.fixed:
+            own = own.but(callbacks=(*callbacks, functools.partial(self._is_flat, patience, [])))
 
         def find() -> Curve:
             return own.booster(self.folding, is_trial=True).try_out(stage)
@@ -75,6 +78,13 @@ class Judge:
             return Trial(job, find())
         key = digest([self._rows, kept_params(own.params)])
         return Trial(job, Curve(*job.checkpoint.remember(key, find)))
+
+    def loss_in(self, state: Round) -> float:
+        return self.sign * state.metrics[HOLDOUT][name_of(self.metric)]
+
+    def _is_flat(self, window: int, lowest: list[float], state: Round) -> bool:
+        lowest.append(min([*lowest[-1:], self.loss_in(state)]))
+        return len(lowest) > window and not recipe.is_gain(lowest[0], lowest[-1 - window], lowest[-1])
 
     def choose_depth(self, job: Job) -> Trial:
         if job.fixed & {"max_depth", "max_leaves"}:
@@ -87,14 +97,13 @@ class Judge:
             )
             return self.try_out(job.but(**size), f"Trying {spell_out(size)}")
 
-        first = best = try_depth(recipe.FIRST_DEPTH)
-        at = recipe.DEPTHS.index(recipe.FIRST_DEPTH)
-        ways = [recipe.DEPTHS[at + 1 :], recipe.DEPTHS[:at][::-1]]
-        # A trial that soon overfits hints at smaller trees.
-        is_brief = first.curve.best_round * job.params.learning_rate < 12
-        for depths in ways[::-1] if is_brief else ways:
+        at = recipe.DEPTHS.index(recipe.first_depth(job))
+        first = best = try_depth(recipe.DEPTHS[at])
+        deeper, shallower = recipe.DEPTHS[at + 1 :], recipe.DEPTHS[:at][::-1]
+        for depths in (shallower, deeper) if recipe.is_brief(*first) else (deeper, shallower):
             for trial in map(try_depth, depths):
-                if self.sign * trial.score >= self.sign * best.score:
+                losses = (self.sign * each for each in (best.curve.values[0], best.score, trial.score))
+                if not recipe.is_gain(*losses):
                     break
                 best = trial
             if best is not first:

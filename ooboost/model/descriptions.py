@@ -79,7 +79,7 @@ def _conditions(
     name, present = clipped(feature.name), int(node["missing_left"])
     if feature.levels is not None:
         levels = _levels(node, feature, level_sets, present)
-        shown = map(clipped, levels[:n_shown])
+        shown = [clipped(each) for each in levels[:n_shown]]
         more = f" and {len(levels) - n_shown:,} more" * (len(levels) > n_shown)
         sides = [f"{name} {word} {{{', '.join(shown)}{more}}}" for word in ("in", "not in")]
         return sides[::-1] if present else sides

@@ -23,10 +23,16 @@ from ooboost.model.model import Model
 from ooboost.params import SELECT_GROUPS
 from ooboost.progress import logger
 from ooboost.selection.duplicates import find_duplicates
+from ooboost.store.bins import Bins
 from ooboost.store.shadows import Shadows
 
 _MOST_ELIMINATIONS = 10
-_LEAST_SHADOWS, _MOST_SHADOWS = 24, 256
+# Smaller trees may predict best, and yet miss a feature that only acts with another.
+_LEAST_DEPTH = 4
+# Noise gains more the more ways there are to split it, so a feature is only compared with the
+# shadows of its league. These are the bins from which the second and third begin.
+_LEAGUES = (5, 33)
+_LEAST_SHADOWS_A_LEAGUE, _MOST_SHADOWS_A_LEAGUE = 20, 100
 # A column can be related to the target by chance, and every fit on the same rows would find that.
 _PARTS = 3
 
@@ -67,6 +73,8 @@ class _Selector:
         if job.params.chooses_rounds and {"unused", "shadows"} & set(steps):
             trial = Judge.by_size(job).choose_depth(recipe.with_recipe(job))
             job = trial.job.but(n_estimators=trial.curve.best_round)
+            if job.params.max_depth and "max_leaves" not in job.fixed:
+                job = job.advised(max_depth=max(_LEAST_DEPTH, job.params.max_depth))
         job = job.but(
             early_stopping_rounds=None,
             metrics=job.params.metrics[-1:] * callable(job.params.objective),
@@ -104,8 +112,11 @@ class _Selector:
         """Shuffles end once their majority is known for every feature."""
         store, n_shuffles = job.with_features(self._kept).store, job.params.n_shuffles
         counts = next(sum_store(store, job.resources, [None]))[1]
-        shadows = Shadows(store, counts, min(_MOST_SHADOWS, max(_LEAST_SHADOWS, len(self._kept))))
-        wins, needed = np.zeros(len(self._asked.store.positions), int), n_shuffles // 2 + 1
+        leagues = np.zeros(len(self._asked.store.positions), int)
+        leagues[self._kept] = _find_leagues(store.bins, counts)
+        sources = _choose_sources(leagues[self._kept])
+        shadows, rivals = Shadows(store, counts, sources.tolist()), leagues[self._kept][sources]
+        wins, needed = np.zeros_like(leagues), n_shuffles // 2 + 1
         for done in range(1, n_shuffles + 1):
             key = draw_key(job.params.seed, Purpose.SHADOWS, done)
             own = job.with_features(self._kept).but(seed=key >> 1)
@@ -114,7 +125,7 @@ class _Selector:
                 (model,) = (
                     dataclasses.replace(own, store=shadowed).booster(folding).run(f"Shuffle {done}")
                 )
-            wins[self._kept] += _beats_shadows(model, len(self._kept))
+            wins[self._kept] += _beats_shadows(model, leagues[self._kept], rivals)
             own_wins = wins[self._kept]
             lost = np.flatnonzero(own_wins + n_shuffles - done < needed).tolist()
             self._drop(
@@ -124,9 +135,24 @@ class _Selector:
                 return
 
 
-def _beats_shadows(model: Ensemble, n_real: int) -> NDArray[np.bool_]:
-    """By total gain or by one split's, since noise of many values adds up more small gains."""
-    totals, forest = by_splits(model, "gain"), model.forest
-    largest = np.zeros_like(totals)
-    np.maximum.at(largest, forest.nodes["feature"], forest.statistics["gain"])
-    return np.any([each[:n_real] > each[n_real:].max() for each in (totals, largest)], axis=0)
+def _find_leagues(bins: Bins, counts: NDArray[np.int64]) -> NDArray[np.intp]:
+    sizes = np.digitize(np.add.reduceat(counts > 0, bins.starts[:-1], dtype=int), _LEAGUES)
+    return sizes + len(_LEAGUES) * bins.is_categorical * (sizes > 0)
+
+
+def _choose_sources(leagues: NDArray[np.intp]) -> NDArray[np.intp]:
+    sources = []
+    for members in (np.flatnonzero(leagues == each) for each in np.unique(leagues)):
+        count = np.clip(len(members), _LEAST_SHADOWS_A_LEAGUE, _MOST_SHADOWS_A_LEAGUE)
+        sources.append(members[np.arange(count) * len(members) // count])
+    return np.concatenate(sources)
+
+
+def _beats_shadows(
+    model: Ensemble, leagues: NDArray[np.intp], rivals: NDArray[np.intp]
+) -> NDArray[np.bool_]:
+    """By total gain. `rivals` has the leagues of the shadows, which come after the features."""
+    own, theirs = np.split(by_splits(model, "gain"), [len(leagues)])
+    bars = np.zeros(rivals.max() + 1)
+    np.maximum.at(bars, rivals, theirs)
+    return own > bars[leagues]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ooboost.boosting import recipe
-from ooboost.boosting.booster import HOLDOUT, Curve
+from ooboost.boosting.booster import Curve
 from ooboost.boosting.checkpoint import describe_job
 from ooboost.boosting.job import Job, opening_job
 from ooboost.boosting.trials import Judge, Trial, chosen_params
@@ -139,7 +139,7 @@ class _Search:
             study.tell(asked, self._judge.sign * trial.score)
 
     def _watch(self, asked: Any, losses: list[float], state: Round) -> None:
-        losses += (self._judge.sign * each for each in state.metrics[HOLDOUT].values())
+        losses.append(self._judge.loss_in(state))
         if math.log2(state.number / _FIRST_CHECK) in range(64):
             asked.report(min(losses), state.number)
             if asked.should_prune():

@@ -57,7 +57,7 @@ def pack_layout(bins: Bins, occupancy: Occupancy) -> Layout:
         is_listed[:] = False
     tiled = np.flatnonzero(~is_listed)
     return Layout(
-        _pack_tiles(dict(zip(tiled.tolist(), radixes[tiled].tolist(), strict=True))), digits, bins
+        pack_tiles(dict(zip(tiled.tolist(), radixes[tiled].tolist(), strict=True))), digits, bins
     )
 
 
@@ -90,7 +90,7 @@ def with_planned_values(
     return dataclasses.replace(segment, value_sizes=sizes)
 
 
-def _pack_tiles(radixes: dict[int, int]) -> list[list[list[int]]]:
+def pack_tiles(radixes: dict[int, int]) -> list[list[list[int]]]:
     """Lets features with few bins share a byte, so that one addition serves them all."""
     short: list[list[int]] = []
     # Indexed by the largest radix that a bundle can still take.

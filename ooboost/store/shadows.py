@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from ooboost._ext.survey import hash_rows
 from ooboost.resources import Resources, require_disk, writing_to
 from ooboost.store.bins import Bins
-from ooboost.store.layout import BYTE_CODES, DIGITS, MOST_TILE_BYTES, Layout, page_capacity
+from ooboost.store.layout import BYTE_CODES, DIGITS, Bundle, Layout, page_capacity
+from ooboost.store.packing import pack_tiles
 from ooboost.store.store import CODES, VALUES, Segment, Store
 
 _DRAWS = 1 << 16
@@ -21,22 +22,19 @@ _DRAWS = 1 << 16
 class Shadows:
     """Each has the bins of one of the features, and about as many rows in each of them."""
 
-    def __init__(self, store: Store, counts: NDArray[np.int64], n_shadows: int) -> None:
-        """`counts` has the rows in each of the store's bins."""
+    def __init__(self, store: Store, counts: NDArray[np.int64], sources: list[int]) -> None:
+        """`counts` has the rows in each of the store's bins, and `sources` each one's feature."""
         bins = store.bins
-        sources = (np.arange(n_shadows) * len(bins.counts) // n_shadows).tolist()
         self._features = tuple(
             dataclasses.replace(store.schema.features[source], name=f"\0{number}")
             for number, source in enumerate(sources)
         )
         self._cuts = [bins.cuts_of(each) for each in sources if not bins.is_categorical[each]]
-        self._digits = np.zeros(n_shadows, DIGITS)
+        self._digits = np.zeros(len(sources), DIGITS)
         self._digits["radix"] = radixes = bins.counts[sources]
         self._digits["missing"] = radixes - 1
-        short = np.flatnonzero(radixes <= BYTE_CODES).tolist()
-        self._tiles = [short[at:][:MOST_TILE_BYTES] for at in range(0, len(short), MOST_TILE_BYTES)]
-        self._tiles += [[each] for each in np.flatnonzero(radixes > BYTE_CODES).tolist()]
-        self._row_bytes = 2 * n_shadows - len(short)
+        self._tiles = pack_tiles(dict(enumerate(radixes.tolist())))
+        self._row_bytes = sum(map(len, self._tiles)) + int((radixes > BYTE_CODES).sum())
         self._below = [np.cumsum(counts[bins.starts[at] : bins.starts[at + 1]]) for at in sources]
 
     def beside(self, store: Store, key: int, resources: Resources) -> Store:
@@ -77,7 +75,7 @@ class Shadows:
     def _widen(self, layout: Layout, bins: Bins, kept: NDArray[np.intp]) -> Layout:
         """Their tiles go first, since a listing must be last."""
         first = len(layout.digits)
-        tiles = [[[first + each] for each in tile] for tile in self._tiles]
+        tiles = [[[first + each for each in bundle] for bundle in tile] for tile in self._tiles]
         kept = np.r_[kept, first + np.arange(len(self._digits))]
         return Layout(
             [*tiles, *layout.bundles_by_tile], np.r_[layout.digits, self._digits], bins, kept
@@ -90,12 +88,16 @@ class Shadows:
                 yield self._draw_tile(tile, key, segment.first_row + page.first_row, page.n_rows)
             yield os.pread(file, page.n_bytes, page.offset)
 
-    def _draw_tile(self, tile: Sequence[int], key: int, first_row: int, n_rows: int) -> bytes:
-        dtype = np.uint8 if self._digits["radix"][tile[0]] <= BYTE_CODES else np.uint16
-        codes = np.zeros((page_capacity(n_rows), len(tile)), dtype)
-        for column, shadow in enumerate(tile):
-            below = self._below[shadow]
-            shares = np.diff(np.rint(below / below[-1] * _DRAWS).astype(np.intp), prepend=0)
-            draws = hash_rows((key + shadow) % 2**64, first_row, n_rows).view(np.uint16)[::4]
-            codes[:n_rows, column] = np.repeat(np.arange(len(below), dtype=dtype), shares)[draws]
-        return codes.tobytes()
+    def _draw_tile(self, tile: Sequence[Bundle], key: int, first_row: int, n_rows: int) -> bytes:
+        dtype = np.uint8 if len(self._below[tile[0][0]]) <= BYTE_CODES else np.uint16
+        codes = np.zeros((len(tile), page_capacity(n_rows)), dtype)
+        for own, bundle in zip(codes, tile, strict=True):
+            divisor = 1
+            for shadow in bundle:
+                below = self._below[shadow]
+                shares = np.diff(np.rint(below / below[-1] * _DRAWS).astype(np.intp), prepend=0)
+                by_draw = np.repeat((np.arange(len(below)) * divisor).astype(dtype), shares)
+                draws = hash_rows((key + shadow) % 2**64, first_row, n_rows).view(np.uint16)[::4]
+                own[:n_rows] += by_draw.take(draws)
+                divisor *= len(below)
+        return codes.T.tobytes()

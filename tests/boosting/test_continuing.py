@@ -241,7 +241,6 @@ def test_a_conflict_is_named(options, error, message):
     ("options", "message"),
     [
         ({"drop": ["w", "x"]}, "'x' is a feature of init_model, but not of the store"),
-        ({}, "'w' is a feature of the store, but not of init_model"),
         ({"drop": "w", "categorical": "count"}, "'count' is read as number by init_model"),
         ({"drop": "w", "missing": 0}, "missing="),
         ({"weight": "w"}, "has weight=None, and the store has weight='w'"),

@@ -134,7 +134,7 @@ def test_scoring_the_training_rows_gives_the_training_margins(tmp_path, booster,
     trainer = make_booster(
         prepare_for(options, table, tmp_path / "store"), n_estimators=5, **options, **own
     )
-    ooboost.Model(trainer.run()).save(tmp_path / "model.oob")
+    ooboost.Model(*trainer.run()).save(tmp_path / "model.oob")
     model = ooboost.load(tmp_path / "model.oob")
     sums, ensemble = margins_of(trainer.shard).T, model.ensemble
     expected = ensemble.objective.margins(sums, ensemble.origin.intercept, 5).T

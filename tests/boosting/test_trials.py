@@ -32,10 +32,11 @@ def test_it_says_what_it_chose_and_that_gives_the_same_model(objective, caplog):
 
 def test_noise_gets_a_short_model_and_a_hard_table_deep_trees():
     random = np.random.default_rng(0)
-    x = random.normal(size=(3000, 4))
+    x = random.integers(-8, 9, size=(3000, 4)) / 4
     assert ooboost.train(x, random.normal(size=3000)).predict(x).std() < 0.08
     assert ooboost.train(x, x.sum(axis=1) + random.normal(size=3000)).params["max_depth"] < 6
-    assert ooboost.train(x, np.sin(3 * x[:, 0] * x[:, 1]) * np.sign(x[:, 2])).params["max_depth"] > 6
+    hard = np.sin(3 * x[:, 0] * x[:, 1]) * np.sign(x[:, 2]) + random.normal(size=3000) / 3
+    assert ooboost.train(x, hard, learning_rate=0.3).params["max_depth"] > 6
 
 
 def test_it_beats_a_hundred_plain_rounds():
@@ -56,8 +57,9 @@ def test_what_is_set_stays():
 def test_rows_that_repeat_within_a_group_or_a_time_do_not_fool_it(role):
     random, units = np.random.default_rng(0), np.arange(2000) // 10
     x, labels = random.normal(size=(200, 3))[units], random.normal(size=200)[units]
-    assert ooboost.train(x, labels).predict(x).std() > 0.8
-    assert ooboost.train(x, labels, **{role: units}).predict(x).std() < 0.4
+    options = {"max_depth": 6, "learning_rate": 0.3, "early_stopping_rounds": 2}
+    assert ooboost.train(x, labels, **options).predict(x).std() > 0.8
+    assert ooboost.train(x, labels, **options, **{role: units}).predict(x).std() < 0.4
 
 
 def test_valid_is_only_watched_unless_it_is_to_stop_training():

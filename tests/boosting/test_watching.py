@@ -46,7 +46,7 @@ def test_metrics_without_validation_data_measure_the_training_rows():
 def test_validation_labels_can_be_arrays():
     matrix = np.random.default_rng(0).normal(size=(300, 3))
     labels = matrix[:, 0] * 2
-    model = ooboost.train(matrix[:200], labels[:200], valid=(matrix[200:], labels[200:]))
+    model = ooboost.train(matrix[:200], labels[:200], valid=(matrix[200:], labels[200:]), n_estimators=100)
     found = model.evaluate(matrix[200:], target=labels[200:])
     assert model.history["valid"]["rmse"][-1] == found["rmse"] < 0.5
 
@@ -57,7 +57,7 @@ def test_a_model_that_outgrows_the_budget_stops_with_its_rounds(monkeypatch, cap
         patch.setattr(
             plan, "make_plan", lambda *a: dataclasses.replace(make_plan(*a), model_bytes=100_000)
         )
-        model = ooboost.train(table, "y")
+        model = ooboost.train(table, "y", n_estimators=100)
     assert model.stopped_by == "memory"
     assert f"stopped after {model.n_rounds} rounds" in caplog.text
     whole = ooboost.train(table, "y", n_estimators=model.n_rounds)
@@ -91,5 +91,5 @@ def test_a_list_of_tables_is_several_sets():
 
 
 def test_a_model_without_splits_is_pointed_out(caplog):
-    ooboost.train({"x": np.arange(100)}, np.arange(100), weight=np.full(100, 0.01))
+    ooboost.train({"x": np.arange(100)}, np.arange(100), weight=np.full(100, 0.01), n_estimators=1)
     assert "add up to 1, and each child needs min_child_weight=1" in caplog.text

@@ -54,6 +54,7 @@ def test_features_on_a_path_share_a_group(tree_method):
         "y",
         interaction_constraints=[["x", "fl*"], groups[1]],
         tree_method=tree_method,
+        n_estimators=100,
     )
     seen = set()
     for index in range(100):

@@ -40,7 +40,7 @@ def test_any_number_of_tiles(tmp_path, monkeypatch, n_columns):
     stream_from(monkeypatch, 2)
     booster = make_booster(store, n_estimators=2)
     assert isinstance(booster.shard, StreamedShard)
-    assert saved_bytes(ooboost.Model(booster.run()), tmp_path) == expected
+    assert saved_bytes(ooboost.Model(*booster.run()), tmp_path) == expected
 
 
 @pytest.mark.parametrize(("subsample", "slack"), [(1.0, 1.1), (0.4, 1.1), (0.4, 0.5)])

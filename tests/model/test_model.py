@@ -136,8 +136,8 @@ def test_a_series_hides_its_column_only_if_it_is_that_column(to_frame):
 def test_an_array_must_match_the_training_one(trained):
     matrix = np.random.default_rng(0).normal(size=(50, 3))
     with pytest.raises(ooboost.DataError, match="has 3 columns, and training's had 2"):
-        ooboost.train(matrix[:, :2], matrix[:, 2]).predict(matrix)
-    assert len(ooboost.train(matrix, "f2").predict(matrix[:, :2])) == 50
+        ooboost.train(matrix[:, :2], matrix[:, 2], n_estimators=100).predict(matrix)
+    assert len(ooboost.train(matrix, "f2", n_estimators=100).predict(matrix[:, :2])) == 50
     with pytest.raises(ooboost.DataError, match="an array has no names"):
         trained[1].predict(matrix)
 
@@ -177,7 +177,7 @@ def test_lanes_and_walking_agree(monkeypatch, options):
         [*splits["threshold"][splits["feature"] == 0], np.inf, -np.inf, np.nan], 3_001
     )
     found = [model.predict(rows, output) for output in ("margin", "leaf")]
-    assert model._scorer._n_lanes > 0
+    assert model.scorer._n_lanes > 0
     monkeypatch.setattr(scorer, "plan_lanes", lambda *_: None)
     for output, own in zip(("margin", "leaf"), found, strict=True):
         np.testing.assert_array_equal(ooboost.Model(model.ensemble).predict(rows, output), own)

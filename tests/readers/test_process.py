@@ -122,6 +122,6 @@ def test_an_error_ends_the_thread_that_decodes_parquet(tmp_path):
     pq.write_table(pa.table({"x": np.arange(len(labels)), "y": labels}), tmp_path / "rows.parquet")
     threads = set(threading.enumerate())
     with pytest.raises(ooboost.DataError) as kept_with_its_traceback:
-        ooboost.train(tmp_path / "rows.parquet", "y", n_threads=2)
+        ooboost.train(tmp_path / "rows.parquet", "y", n_threads=2, n_estimators=100)
     assert set(threading.enumerate()) <= threads
     assert "row 1" in str(kept_with_its_traceback.value)

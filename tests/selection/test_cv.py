@@ -118,7 +118,7 @@ def test_threads_pages_and_streaming_do_not_change_the_folds(monkeypatch, tmp_pa
     plain = run(n_threads=1)
     monkeypatch.setattr(layout, "MAX_PAGE_ROWS", 1024)
     assert run(n_threads=3) == plain
-    stream_from(monkeypatch, 1)
+    stream_from(monkeypatch, 2)
     assert run(n_threads=2) == plain
 
 

@@ -45,7 +45,7 @@ def test_unused_features_go_and_constraints_follow_the_rest():
     x = np.random.default_rng(0).integers(5, size=(500, 6)).astype(float)
     found = ooboost.select_features(
         *(x, x[:, 1] + 9 * x[:, 4]),
-        **{"steps": "unused", "n_estimators": 40, "max_depth": 1, "learning_rate": 0.5},
+        **{"steps": "unused", "n_estimators": 8, "max_depth": 1, "learning_rate": 0.5},
         monotone_constraints={"f0": 1, "f4": 1},
         interaction_constraints=[["f0", "f1"], ["f2"]],
     )
@@ -75,7 +75,7 @@ def test_shadows_are_spread_like_their_features_and_leave_those_alone(method, tm
     store.append(mixed_table(5000, seed=1))
     narrow, resources = store.with_features(np.array([1, 2, 5, 6])), Resources(Params())
     sums = next(sum_store(narrow, resources, [7]))
-    with Shadows(narrow, sums[1], 4).beside(narrow, 0, resources) as shadowed:
+    with Shadows(narrow, sums[1], [0, 1, 2, 3]).beside(narrow, 0, resources) as shadowed:
         own, shadows = np.split(next(sum_store(shadowed, resources, [7])), 2, axis=1)
     assert np.array_equal(own, sums)
     assert (np.abs(shadows[1] - sums[1]) <= 5 * np.sqrt(sums[1])).all()

@@ -38,7 +38,7 @@ def test_an_altered_source_is_noticed_and_a_touched_one_is_not(store, source):
     assert ooboost.train(store, n_estimators=1).n_rounds == 1
     source.write_bytes(source.read_bytes().replace(b"shop 1", b"shop X"))
     with pytest.raises(ooboost.DataError, match=r"rows\.parquet has changed"):
-        ooboost.train(store)
+        ooboost.train(store, n_estimators=100)
 
 
 @pytest.mark.parametrize("suffix", ["codes", "labels", "weights", "manifest"])
@@ -49,7 +49,7 @@ def test_damage_is_a_clear_error(store, suffix, damage):
     content[len(content) // 2] ^= 1
     path.write_bytes(content if damage == "flip" else content[: len(content) // 2])
     with pytest.raises(ooboost.FormatError, match="damaged"):
-        ooboost.train(store)
+        ooboost.train(store, n_estimators=100)
 
 
 def test_replacing_a_store_disturbs_neither_its_readers_nor_other_files(store):
@@ -77,7 +77,7 @@ def test_only_stores_are_replaced(source, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"target": "x"}, {"max_bins": 9}, {"drop": "x"}, {"where": "x>0"}]
+    "options", [{"target": "x"}, {"max_bins": 9}, {"categorical": "x"}, {"where": "x>0"}]
 )
 def test_what_a_store_settled_cannot_change(store, options):
     with pytest.raises(ooboost.ParameterError, match="settled when the store was prepared"):

@@ -67,7 +67,7 @@ def test_many_pages_of_narrow_cells_give_the_scored_margins(tmp_path, monkeypatc
     store = ooboost.open_store(tmp_path / "store")
     assert len(store.segments[0].layout.listed) > 40
     trainer = make_booster(store, n_estimators=4, grow_policy="leafwise", n_threads=n_threads)
-    model = ooboost.Model(trainer.run())
+    model = ooboost.Model(*trainer.run())
     np.testing.assert_array_equal(model.predict(matrix, "margin"), margins_of(trainer.shard)[:, 0])
     monkeypatch.setattr(packing, "_LEAST_SAVED_BYTES", 10**9)
     tiled = ooboost.train(dense, labels > 0, n_estimators=4, grow_policy="leafwise")
@@ -126,7 +126,7 @@ def test_a_libsvm_file_is_its_matrix(tmp_path):
 @needs_real_data
 def test_the_mushrooms_are_told_apart():
     folder = REAL_DATA / "as-published"
-    model = ooboost.train(folder / "agaricus.txt.train")
+    model = ooboost.train(folder / "agaricus.txt.train", n_estimators=100)
     matrix, labels = load_svmlight_file(folder / "agaricus.txt.test", zero_based=True)
     assert (model.predict(folder / "agaricus.txt.test", "label") == labels).all()
     assert (model.predict(matrix, "label") == labels).all()

@@ -77,7 +77,7 @@ KERNEL compute_gradients(
     const Page *pages, int64_t n_outputs, const double *margins, const double *labels,
     const double *weights, int64_t is_weighted, int64_t rule, double setting,
     double positive_weight, int64_t is_first_order, const double *centers, int64_t key,
-    const double *chances, int64_t most_times, const uint8_t *parts, int64_t held, int64_t stop,
+    const double *chances, int64_t most_times, const uint8_t *parts, int64_t held, int64_t n_parts,
     float *pairs) {
     const Page page = OWN_PAGE;
     FOR_OWN_ROWS(row, page) {
@@ -85,7 +85,7 @@ KERNEL compute_gradients(
         double label = labels[page.start + row], weight = label == 1 ? positive_weight : 1.0;
         double highest = own[0], total = 0;
         if (is_weighted) weight *= weights[page.start + row];
-        if (stop) weight *= parts[page.start + row] != held && parts[page.start + row] < stop;
+        if (n_parts) weight *= parts[page.start + row] != held && parts[page.start + row] < n_parts;
         if (most_times) {
             double draw = oob_draw_share(oob_hash(key, 0), page.first_row + row);
             weight *= oob_times_drawn(draw, chances, most_times);
