@@ -57,7 +57,9 @@ def generate(n_rows: int) -> pd.DataFrame:
             if "_cat" not in name:
                 by_value = np.sin(np.linspace(0, form.uniform(1, 4), n_values + 1))
             if family != "calc":
-                effects.append((by_value[values] - by_value[values].mean()) / by_value[values].std())
+                effects.append(
+                    (by_value[values] - by_value[values].mean()) / by_value[values].std()
+                )
     risks = sum(form.choice([-1, 1]) * form.uniform(0.03, 0.13) * each for each in effects)
     for first, second in form.integers(len(effects), size=(12, 2)):
         risks += form.normal(0, 0.07) * np.clip(effects[first] * effects[second], -3, 3)
@@ -107,14 +109,18 @@ def compare(frame: pd.DataFrame, store: ooboost.Store, n_folds: int, plot: Path)
     n_noise = sum(name.startswith("ps_calc") for name in selection.dropped)
     click.echo(f"Selection drops {len(selection.dropped)} features, {n_noise} of them ps_calc.")
     click.echo("It saw every row, so the Ginis with selection are a little optimistic.\n")
-    click.echo("| Model | Normalized Gini | SD over folds | Rounds | Seconds |\n|---|--:|--:|--:|--:|")
+    click.echo(
+        "| Model | Normalized Gini | SD over folds | Rounds | Seconds |\n|---|--:|--:|--:|--:|"
+    )
     boost("AdaBoost", booster="adaboost", n_estimators=200)
     blended = [report("MLP", lambda: perceptron_scores(frame, curves["AdaBoost"].folds))]
     for shape, options in SHAPES.items():
         options = options | BOOSTING
         boost(f"{shape}, one-hot splits", **options, **ONE_HOT)
         boost(f"{shape}, native splits", **options)
-        blended.append(boost(f"{shape}, with selection", **options, features=selection.kept or None))
+        blended.append(
+            boost(f"{shape}, with selection", **options, features=selection.kept or None)
+        )
     report("Blend of the MLP and the two with selection", lambda: np.mean(blended, axis=0))
 
     figure = Figure((14, 8), layout="constrained")

@@ -17,7 +17,11 @@ FITTED, HELD = "IDpol % 5 <> 0", "IDpol % 5 = 0"
 
 
 def read(path: Path) -> pl.DataFrame:
-    frame = pl.read_parquet(path) if path.suffix == ".parquet" else pl.read_csv(path, infer_schema_length=None)
+    frame = (
+        pl.read_parquet(path)
+        if path.suffix == ".parquet"
+        else pl.read_csv(path, infer_schema_length=None)
+    )
     return frame.with_columns(pl.col("IDpol").cast(pl.Int64))
 
 
@@ -45,7 +49,9 @@ def main(policies: Path, claims: Path, out: Path) -> None:
     """POLICIES is freMTPL2freq and CLAIMS is freMTPL2sev, from CASdatasets, as CSV or Parquet."""
     out.mkdir(exist_ok=True)
     table = read(policies).drop("ClaimNb")
-    amounts = read(claims).select("IDpol", "ClaimAmount").join(table, on="IDpol", maintain_order="left")
+    amounts = (
+        read(claims).select("IDpol", "ClaimAmount").join(table, on="IDpol", maintain_order="left")
+    )
     # Some counts in the policies have no amounts, so claims are counted where the amounts are.
     totals = amounts.group_by("IDpol").agg(ClaimNb=pl.len(), Total=pl.col("ClaimAmount").sum())
     table = table.join(totals, on="IDpol", how="left", maintain_order="left")
@@ -54,7 +60,7 @@ def main(policies: Path, claims: Path, out: Path) -> None:
 
     frequency = fit(
         *("Frequency", table, out),
-        **{"target": "ClaimNb", "objective": "poisson", "exposure": "Exposure"},
+        target="ClaimNb", objective="poisson", exposure="Exposure",
         drop=["IDpol", "Total"],
         monotone_constraints={"BonusMalus": 1},
     )

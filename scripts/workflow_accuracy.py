@@ -18,7 +18,12 @@ _PLANTED = 30
 
 
 def options_of(objective: str, rows: Rows) -> dict[str, Any]:
-    return {"target": rows.labels, "objective": objective, "exposure": rows.exposures, "group": rows.groups}
+    return {
+        "target": rows.labels,
+        "objective": objective,
+        "exposure": rows.exposures,
+        "group": rows.groups,
+    }
 
 
 def loss_of(model: ooboost.Model, rows: Rows) -> float:

@@ -237,7 +237,18 @@ def test_files_train_as_they_were_published(name, target, metric, most):
 @needs_real_data
 def test_fremtpl2_from_file_to_scores():
     policies = REAL_DATA / "fremtpl2_freq.parquet"
-    run("train", policies, "--target", "ClaimNb", "--drop", "IDpol", "--n-estimators", 100, "-o", "model.oob")
+    run(
+        "train",
+        policies,
+        "--target",
+        "ClaimNb",
+        "--drop",
+        "IDpol",
+        "--n-estimators",
+        100,
+        "-o",
+        "model.oob",
+    )
     run("predict", "model.oob", policies, "--keep", "IDpol", "-o", "scores.parquet")
     table, scores = polars.read_parquet(policies), polars.read_parquet("scores.parquet")
     assert scores["IDpol"].equals(table["IDpol"])

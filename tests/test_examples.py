@@ -21,7 +21,9 @@ def test_the_generated_table_has_porto_seguros_form():
 
 
 def test_porto_seguro_compares_every_model(tmp_path):
-    text, table = run(porto_seguro.main, "--rows", 20_000, "--folds", 2, "--plot", tmp_path / "c.png")
+    text, table = run(
+        porto_seguro.main, "--rows", 20_000, "--folds", 2, "--plot", tmp_path / "c.png"
+    )
     assert "are generated" in text
     assert len(table) == 10
     assert float(table["Depth-wise, native splits"][0]) > 0.1

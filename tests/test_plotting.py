@@ -57,14 +57,18 @@ def test_names_and_levels_stay_text(tmp_path):
     names = ["<script>alert(1)</script>", r"$\frac{a$ & $b$", "_under --> 名前", "tab\there"]
     levels = np.array(["</text><img src=x>", "$x^$", "]]>"])
     codes = np.random.default_rng(0).integers(3, size=(4, 600))
-    columns = dict(zip(names, levels[codes], strict=True)) | {"<b>y": levels[codes.sum(axis=0) // 3]}
+    columns = dict(zip(names, levels[codes], strict=True)) | {
+        "<b>y": levels[codes.sum(axis=0) // 3]
+    }
     model = ooboost.train(columns, "<b>y", n_estimators=3, valid={"<i>$v$": columns})
     ooboost.explain(model, columns, tmp_path / "report.html")
     page = Page(tmp_path / "report.html")
     assert not {"script", "img", "b", "i"} & set(page.tags)
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert {*names[:3], repr(names[3]), *levels, "<i>$v$", "A model of <b>y"} <= set(page.texts)
-    plotting.importance(ooboost.train({names[1]: codes[0]}, codes[0], n_estimators=1)).savefig(io.BytesIO())
+    plotting.importance(ooboost.train({names[1]: codes[0]}, codes[0], n_estimators=1)).savefig(
+        io.BytesIO()
+    )
 
 
 @pytest.mark.parametrize(

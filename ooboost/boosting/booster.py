@@ -138,18 +138,26 @@ class Booster:
                 self.shard.turn_to(fold)
             yield method
 
-    def _view(self, shard: Shard, method: Boosting, n_rounds: int) -> Visit:
+    def _measure_rows(self, shard: Shard, method: Boosting, n_rounds: int) -> dict[str, float]:
         held = (True, self._folding.positive_weight) if self._folding else (False, 1.0)
-        return view_of(shard, self._objective, method.origin.intercept, n_rounds, *held)
+        view = view_of(shard, self._objective, method.origin.intercept, n_rounds, *held)
+        return measure(self._metrics, self._objective, view, self._resources.n_threads)
+
+    def _take_turns(self) -> None:
+        """A fold is measured in its own turn, while its margins are at hand."""
+        self._by_fold = []
+        for method in self._in_turn():
+            method.boost(self._stage.learning_rate)
+            if self._folds:
+                self._by_fold.append(self._measure_rows(self.shard, method, len(method.rounds)))
 
     def _measure(self, n_rounds: int) -> Measures:
-        def of(shard: Shard, method: Boosting) -> dict[str, float]:
-            view = self._view(shard, method, n_rounds)
-            return measure(self._metrics, self._objective, view, self._resources.n_threads)
-
         if not self._folds:
-            return {name: of(shard, self._methods[0]) for name, shard in self._watched.items()}
-        found = [of(self.shard, method) for method in self._in_turn()]
+            watched = self._watched.items()
+            return {
+                name: self._measure_rows(each, self._methods[0], n_rounds) for name, each in watched
+            }
+        found = self._by_fold
         means = {name: math.fsum(each[name] for each in found) / len(found) for name in found[0]}
         return dict(zip(self._fold_names, found, strict=False)) | {HOLDOUT: means}
 
@@ -249,8 +257,7 @@ class Booster:
                 if model_bytes > self._plan.model_bytes:
                     return "memory"
                 try:
-                    for method in self._in_turn():
-                        method.boost(self._stage.learning_rate)
+                    self._take_turns()
                 except TreeTooLargeError:
                     if watcher.n_rounds == self._n_earlier:
                         raise

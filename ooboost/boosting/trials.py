@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from ooboost.boosting import recipe
 from ooboost.boosting.booster import HOLDOUT, Curve
-from ooboost.boosting.watching import Round
 from ooboost.boosting.checkpoint import digest
 from ooboost.boosting.folds import Folding, TooFewRowsError, choose_split, plan_folds
 from ooboost.boosting.job import Job
+from ooboost.boosting.watching import Round
 from ooboost.checks import Metric
 from ooboost.display import spell_out
 from ooboost.metrics.catalog import choose_metrics, higher_is_better, name_of
@@ -68,7 +68,9 @@ class Judge:
 
     def try_out(self, job: Job, stage: str, callbacks: Sequence[Callable[..., Any]] = ()) -> Trial:
         own = job.but(metrics=(self.metric,), callbacks=tuple(callbacks))
-        if (patience := job.params.early_stopping_rounds) and "early_stopping_rounds" not in job.fixed:
+        if (
+            patience := job.params.early_stopping_rounds
+        ) and "early_stopping_rounds" not in job.fixed:
             own = own.but(callbacks=(*callbacks, functools.partial(self._is_flat, patience, [])))
 
         def find() -> Curve:
@@ -84,7 +86,9 @@ class Judge:
 
     def _is_flat(self, window: int, lowest: list[float], state: Round) -> bool:
         lowest.append(min([*lowest[-1:], self.loss_in(state)]))
-        return len(lowest) > window and not recipe.is_gain(lowest[0], lowest[-1 - window], lowest[-1])
+        return len(lowest) > window and not recipe.is_gain(
+            lowest[0], lowest[-1 - window], lowest[-1]
+        )
 
     def choose_depth(self, job: Job) -> Trial:
         if job.fixed & {"max_depth", "max_leaves"}:
@@ -102,7 +106,9 @@ class Judge:
         deeper, shallower = recipe.DEPTHS[at + 1 :], recipe.DEPTHS[:at][::-1]
         for depths in (shallower, deeper) if recipe.is_brief(*first) else (deeper, shallower):
             for trial in map(try_depth, depths):
-                losses = (self.sign * each for each in (best.curve.values[0], best.score, trial.score))
+                losses = (
+                    self.sign * each for each in (best.curve.values[0], best.score, trial.score)
+                )
                 if not recipe.is_gain(*losses):
                     break
                 best = trial

@@ -56,12 +56,11 @@ class OutOfFold:
 
     def _keep(self, fold: Fold, blocks: Iterable[Block]) -> None:
         for block in blocks:
-            records, is_held = (
-                self._read(block.first_row, len(block.labels)),
-                block.folds == fold.held,
-            )
-            records["fold"][is_held] = fold.number + 1
-            records["margins"][is_held] = block.margins.T[is_held]
+            records = self._read(block.first_row, len(block.labels))
+            rows = np.flatnonzero(block.folds == fold.held)
+            records["fold"][rows] = fold.number + 1
+            for stored, margins in zip(records["margins"].T, block.margins, strict=True):
+                stored[rows] = margins.take(rows)
             self._file.seek(block.first_row * self._record.itemsize)
             self._file.write(records.data)
             self._file.flush()

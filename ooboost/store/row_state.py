@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ooboost._ext import holdouts
 from ooboost._ext.threads import run_each
 from ooboost.blocks import FOLDS, HELD, MARKS, Block, Fold, Result
 from ooboost.errors import DataError
 from ooboost.objectives import Objective
 from ooboost.resources import MIB, Resources, require_disk
-from ooboost.store.layout import PAGE, page_capacity
+from ooboost.store.layout import MAX_PAGE_ROWS, PAGE, page_capacity
 from ooboost.store.mapping import FAULT_SPAN, Mapping
 from ooboost.store.paging import MARGINS, Extent, PagedRows, Window, tree_state_bytes
 from ooboost.store.store import CODES, LABELS, VALUES, WEIGHTS, Segment, Store
@@ -117,8 +118,26 @@ class RowState(PagedRows):
     def blocks(self, *extras: str) -> Iterator[Block]:
         """Each page's rows, as views that last until the next is taken."""
         for pages in self._block_windows(extras):
+            if extras == (HELD,) and self.fold is not None:
+                yield from self._held_rows(self.pages[pages.start : pages.stop], self.fold.held)
+                continue
             for page in pages:
                 yield from self._masked(page, extras)
+
+    def _held_rows(self, pages: NDArray[Any], held: int) -> Iterator[Block]:
+        """As `_masked` gives them, but with few calls, since every round asks for these."""
+        counts = holdouts.count_held(pages, self.folds, held)
+        stops, first = np.cumsum(counts), 0
+        while first < len(pages):
+            run = slice(
+                first, np.searchsorted(stops, stops[first] - counts[first] + MAX_PAGE_ROWS, "right")
+            )
+            if counts[run].any():
+                state = (self.margins, self.labels, self.weights, self.n_outputs, self._n_threads)
+                lines = holdouts.copy_held(pages[run], counts[run], self.folds, held, *state)
+                labels, *weights = lines[self.n_outputs :]
+                yield Block(lines[: self.n_outputs], labels, *(weights or [None]))
+            first = run.stop
 
     def each_block(self, work: Callable[[list[Block]], Result], *extras: str) -> list[Result]:
         """Threads share the pages. One that has no row to show has no block."""

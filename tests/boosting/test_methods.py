@@ -177,7 +177,9 @@ def test_scale_pos_weight_is_a_weight(objective):
 def test_exposure_and_offset_apply_in_scoring():
     years, shift = np.tile([0.5, 2.0], 100), np.repeat([0, np.log(3)], 100)
     table = {"x": np.zeros(200), "years": years, "shift": shift, "y": 4 * years * np.exp(shift)}
-    model = ooboost.train(table, "y", objective="poisson", exposure="years", offset="shift", n_estimators=100)
+    model = ooboost.train(
+        table, "y", objective="poisson", exposure="years", offset="shift", n_estimators=100
+    )
     assert model.feature_names == ["x"]
     np.testing.assert_allclose(model.predict(table), table["y"], rtol=1e-6)
     assert model.predict({"x": [0], "shift": [0]}, "rate") == pytest.approx([4])

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 
 import ooboost
 from ooboost.boosting.booster import Booster
-from ooboost.params import kept_params, Params
+from ooboost.params import Params, kept_params
 from tests.tables import ALL_OBJECTIVES, job_for, mixed_table, saved_bytes
 
 TABLE = mixed_table(1200)
@@ -42,7 +42,9 @@ def test_noise_gets_a_short_model_and_a_hard_table_deep_trees():
 def test_it_beats_a_hundred_plain_rounds():
     held = mixed_table(5000, seed=1)
     chosen, plain = (ooboost.train(TABLE, "y", n_estimators=each) for each in (None, 100))
-    assert log_loss(held["y"], chosen.predict(held)) < 0.97 * log_loss(held["y"], plain.predict(held))
+    assert log_loss(held["y"], chosen.predict(held)) < 0.97 * log_loss(
+        held["y"], plain.predict(held)
+    )
 
 
 def test_what_is_set_stays():

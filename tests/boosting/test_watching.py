@@ -46,7 +46,9 @@ def test_metrics_without_validation_data_measure_the_training_rows():
 def test_validation_labels_can_be_arrays():
     matrix = np.random.default_rng(0).normal(size=(300, 3))
     labels = matrix[:, 0] * 2
-    model = ooboost.train(matrix[:200], labels[:200], valid=(matrix[200:], labels[200:]), n_estimators=100)
+    model = ooboost.train(
+        matrix[:200], labels[:200], valid=(matrix[200:], labels[200:]), n_estimators=100
+    )
     found = model.evaluate(matrix[200:], target=labels[200:])
     assert model.history["valid"]["rmse"][-1] == found["rmse"] < 0.5
 

@@ -178,7 +178,9 @@ def test_thousands_of_levels_are_learned():
     random = np.random.default_rng(0)
     effects, (seen, held) = random.normal(size=3_000), random.integers(3_000, size=(2, 90_000))
     labels = effects[seen] + random.normal(size=90_000)
-    model = ooboost.train({"id": seen}, labels, categorical="id", learning_rate=0.3, n_estimators=100)
+    model = ooboost.train(
+        {"id": seen}, labels, categorical="id", learning_rate=0.3, n_estimators=100
+    )
     # The mean of a level's thirty rows is off by 0.18.
     assert (model.predict({"id": held}) - effects[held]).std() < 0.25
 
@@ -187,7 +189,9 @@ def test_one_against_the_rest_is_one_hot_encoding():
     random = np.random.default_rng(0)
     codes = random.integers(40, size=2_000)
     labels = np.sin(codes) + random.normal(size=2_000)
-    native = ooboost.train({"c": codes}, labels, categorical="c", max_cat_to_onehot=40, n_estimators=50)
+    native = ooboost.train(
+        {"c": codes}, labels, categorical="c", max_cat_to_onehot=40, n_estimators=50
+    )
     widened = ooboost.train(np.eye(40)[codes], labels, n_estimators=50)
     np.testing.assert_allclose(native.predict({"c": range(40)}), widened.predict(np.eye(40)))
 

@@ -102,7 +102,12 @@ def test_contributions_stream_to_a_file_by_feature_and_class(tmp_path):
     model = ooboost.train(table, "y", features=["x", "colour"], n_estimators=3)
     model.predict_to(table, tmp_path / "shap.parquet", keep="w", output="contributions")
     written = pq.read_table(tmp_path / "shap.parquet")
-    assert written.column_names[:4] == ["w", "contribution_x_low", "contribution_colour_low", "bias_low"]
+    assert written.column_names[:4] == [
+        "w",
+        "contribution_x_low",
+        "contribution_colour_low",
+        "bias_low",
+    ]
     found = model.predict(table, "contributions")
     assert np.array_equal(np.column_stack(written.columns[1:]), found.reshape(500, 9))
 
@@ -123,8 +128,12 @@ def test_permutation_importance_is_the_rise_in_held_out_loss():
     held, random = mixed_table(20_000, seed=1), np.random.default_rng(0)
     found, before = MODEL.feature_importance("permutation", held), MODEL.evaluate(held)["logloss"]
     for name, rise in found.items():
-        shuffled = held.drop_columns(name).append_column(name, held[name].take(random.permutation(20_000)))
-        assert rise == pytest.approx(log_loss(held["y"], MODEL.predict(shuffled)) - before, abs=0.004)
+        shuffled = held.drop_columns(name).append_column(
+            name, held[name].take(random.permutation(20_000))
+        )
+        assert rise == pytest.approx(
+            log_loss(held["y"], MODEL.predict(shuffled)) - before, abs=0.004
+        )
     by_auc = MODEL.feature_importance("permutation", held, metric="auc", n_rows=5000)
     assert by_auc[next(iter(found))] > 0.03
 
@@ -147,7 +156,9 @@ def test_partial_dependence_is_the_mean_with_the_feature_set(name):
     assert (found.values[-1] is None) == (name != "flag")
     for value, mean in zip(found.values, found.means, strict=True):
         column = pa.array([value] * 500, rows[name].type)
-        assert mean == pytest.approx(MODEL.predict(rows.drop_columns(name).append_column(name, column)).mean())
+        assert mean == pytest.approx(
+            MODEL.predict(rows.drop_columns(name).append_column(name, column)).mean()
+        )
 
 
 def test_a_tree_reads_as_its_splits():
@@ -161,7 +172,9 @@ def test_a_tree_reads_as_its_splits():
         "    age >= 25: 1 rows -> +2",
         "  age >= 35: 2 rows -> +5",
     ]
-    model = ooboost.train(columns, [1.0, 1, 7, 7, 1, 1], features="job", objective="squared_error", **options)
+    model = ooboost.train(
+        columns, [1.0, 1, 7, 7, 1, 1], features="job", objective="squared_error", **options
+    )
     assert "  job in {b}: 2 rows -> +7\n  job not in {b}: 4 rows -> +1" in model.tree_text()
 
 

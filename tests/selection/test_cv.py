@@ -47,7 +47,9 @@ def test_held_out_labels_do_not_reach_their_folds_model(booster, objective):
     labels, is_held = table["y"].to_numpy().copy(), first.folds == 1
     labels[is_held] = np.random.default_rng(0).permutation(labels[is_held])
     second = ooboost.cv(with_column(table, "y", labels), **options)
-    margins = [[model.predict(table, "margin") for model in each.models] for each in (first, second)]
+    margins = [
+        [model.predict(table, "margin") for model in each.models] for each in (first, second)
+    ]
     np.testing.assert_allclose(margins[0][0], margins[1][0], atol=1e-6)
     assert not np.allclose(margins[0][1], margins[1][1], atol=1e-6)
 
@@ -88,7 +90,9 @@ def test_folds_by_time_learn_only_from_the_past():
     assert found.model.feature_names == ["x"]
     assert np.isnan(scores).tolist() == (folds == 0).tolist()
     for number in (1, 2, 3):
-        assert scores[folds == number].max() < days[folds < number].max() < days[folds == number].min()
+        assert (
+            scores[folds == number].max() < days[folds < number].max() < days[folds == number].min()
+        )
 
 
 def test_early_stopping_follows_the_mean():

@@ -30,9 +30,19 @@ def test_planted_noise_goes_and_the_rest_stays(objective):
 
 def test_duplicates_are_found_whatever_their_scale_sign_or_spelling():
     random = np.random.default_rng(0)
-    x, other, codes = random.normal(size=5000), random.normal(size=5000), random.integers(30, size=5000)
+    x, other, codes = (
+        random.normal(size=5000),
+        random.normal(size=5000),
+        random.integers(30, size=5000),
+    )
     gappy = np.where(other > 1, np.nan, random.normal(size=5000))
-    columns = {"x": x, "exp": np.exp(x), "minus": -x, "near": x + other / 100, "akin": x + other / 5}
+    columns = {
+        "x": x,
+        "exp": np.exp(x),
+        "minus": -x,
+        "near": x + other / 100,
+        "akin": x + other / 5,
+    }
     columns |= {"code": codes, "name": np.char.add("n", (codes * 7 % 30).astype(str))}
     columns |= {"coarse": (codes // 2).astype(str), "gappy": gappy, "twice": -2 * gappy}
     columns |= {"filled": np.nan_to_num(gappy), "one": np.ones(5000), "two": np.full(5000, 2)}
@@ -45,7 +55,7 @@ def test_unused_features_go_and_constraints_follow_the_rest():
     x = np.random.default_rng(0).integers(5, size=(500, 6)).astype(float)
     found = ooboost.select_features(
         *(x, x[:, 1] + 9 * x[:, 4]),
-        **{"steps": "unused", "n_estimators": 8, "max_depth": 1, "learning_rate": 0.5},
+        steps="unused", n_estimators=8, max_depth=1, learning_rate=0.5,
         monotone_constraints={"f0": 1, "f4": 1},
         interaction_constraints=[["f0", "f1"], ["f2"]],
     )

@@ -154,7 +154,9 @@ def test_common_levels_survive_any_number_of_ids_before_them(monkeypatch, caplog
     rows = np.arange(9_000)
     ids = np.where((rows < 5_000) | (rows % 5 > 0), rows.astype(str), "common")
     table = pa.table({"id": ids, "y": ids == "common"})
-    model = ooboost.train(iter(table.to_batches(batch_rows)), "y", learning_rate=1, n_estimators=100)
+    model = ooboost.train(
+        iter(table.to_batches(batch_rows)), "y", learning_rate=1, n_estimators=100
+    )
     assert model.ensemble.schema.features[0].levels == ("common",)
     assert "'id' has over 1,000 levels" in caplog.text
     assert model.predict({"id": ["common", "17"]}) == pytest.approx([1, 0], abs=0.01)

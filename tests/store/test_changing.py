@@ -135,7 +135,9 @@ def test_levels_can_outgrow_a_byte(tmp_path):
 
     store = ooboost.prepare(table(np.arange(2_000) % 200), tmp_path / "store", "y")
     store.append(table(np.arange(4_000) % 400))
-    model = ooboost.train(store, objective="squared_error", cat_smooth=1, learning_rate=0.5, n_estimators=100)
+    model = ooboost.train(
+        store, objective="squared_error", cat_smooth=1, learning_rate=0.5, n_estimators=100
+    )
     np.testing.assert_allclose(model.predict(table(np.arange(400))), np.arange(400) % 2, atol=0.05)
 
 

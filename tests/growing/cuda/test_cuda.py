@@ -137,6 +137,8 @@ def test_the_kernels_compile(architecture):
 @pytest.mark.parametrize("same_model", ["half"], indirect=True)
 def test_folds(same_model):
     table, options = mixed_table(7_000), {"n_estimators": 2, "max_depth": 3, "n_folds": 2}
-    cpu, gpu = (ooboost.cv(table, "y", time="x", device=each, **options) for each in ("cpu", "cuda"))
+    cpu, gpu = (
+        ooboost.cv(table, "y", time="x", device=each, **options) for each in ("cpu", "cuda")
+    )
     assert gpu.history == cpu.history
     assert np.array_equal(gpu.predict(), cpu.predict(), equal_nan=True)
