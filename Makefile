@@ -1,6 +1,7 @@
 # Everything is installed into .venv, which the first target that needs it creates.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard ext/* ooboost/_ext/*.h)
 
 .PHONY: demo test lint benchmark gpu clean
@@ -28,7 +29,7 @@ benchmark: .venv/built .venv/benchmark-group
 	$(BIN)/python scripts/benchmark.py
 
 gpu: .venv/built .venv/test-group
-	$(BIN)/python -m pip install --quiet --editable ".[cuda]"
+	$(INSTALL) --editable ".[cuda]"
 	$(BIN)/python -m pytest -q tests/growing/cuda
 	$(BIN)/python scripts/gpu_speed.py
 
@@ -37,13 +38,13 @@ clean:
 
 .venv/created:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+	$(BIN)/python -m pip install --quiet uv
 	touch $@
 
 .venv/built: .venv/created $(BUILD_INPUTS)
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/%-group: .venv/created pyproject.toml
-	$(BIN)/python -m pip install --quiet --group $*
+	$(INSTALL) --group $*
 	touch $@

@@ -38,6 +38,7 @@ setup(
         extensions,
         build_dir="build/checked" if checked else "build/cython",
         include_path=["ext"],
+        nthreads=os.cpu_count() if sys.platform == "linux" else 0,
         compiler_directives={
             "language_level": 3,
             "boundscheck": checked,

@@ -60,7 +60,9 @@ def main(policies: Path, claims: Path, out: Path) -> None:
 
     frequency = fit(
         *("Frequency", table, out),
-        target="ClaimNb", objective="poisson", exposure="Exposure",
+        target="ClaimNb",
+        objective="poisson",
+        exposure="Exposure",
         drop=["IDpol", "Total"],
         monotone_constraints={"BonusMalus": 1},
     )

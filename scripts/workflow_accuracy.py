@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -43,24 +42,22 @@ def with_noise(rows: Rows) -> Rows:
 
 def measure_selection(objective: str, rows: Rows) -> list[str]:
     fitted, held = splits(with_noise(rows))[0]
-    options, started = options_of(objective, fitted), time.perf_counter()
+    options = options_of(objective, fitted)
     found = ooboost.select_features(fitted.frame, **options)
-    seconds = time.perf_counter() - started
     assert found.model is not None
     n_noise = sum(name.startswith("noise") for name in found.dropped)
     clean = ooboost.train(fitted.frame, **options, drop="noise*")
     change = loss_of(found.model, held) / loss_of(clean, held) - 1
     own = f"{len(found.dropped) - n_noise} of {rows.frame.shape[1]}"
-    return [f"{n_noise} of {_PLANTED}", own, f"{change:+.2%}", f"{seconds:.0f}"]
+    return [f"{n_noise} of {_PLANTED}", own, f"{change:+.2%}"]
 
 
 def measure_tuning(objective: str, rows: Rows) -> list[str]:
     fitted, held = splits(rows)[0]
-    options, started = options_of(objective, fitted), time.perf_counter()
+    options = options_of(objective, fitted)
     tuned = loss_of(ooboost.tune(fitted.frame, **options).model, held)
-    seconds = time.perf_counter() - started
     plain = loss_of(ooboost.train(fitted.frame, **options), held)
-    return [f"{plain:.5g}", f"{tuned:.5g}", f"{tuned / plain - 1:+.2%}", f"{seconds:.0f}"]
+    return [f"{plain:.5g}", f"{tuned:.5g}", f"{tuned / plain - 1:+.2%}"]
 
 
 _JOBS = {
@@ -76,7 +73,7 @@ _JOBS = {
 def main(job: str, folder: Path, tables: Sequence[str]) -> None:
     """Print a Markdown table. FOLDER holds the tables as NAME.parquet."""
     measure, headings = _JOBS[job]
-    click.echo(f"| Table | {headings} | Seconds |\n|---|--:|--:|--:|--:|")
+    click.echo(f"| Table | {headings} |\n|---|--:|--:|--:|")
     for name in tables:
         click.echo(f"| {name} | {' | '.join(measure(*load(folder, name)))} |")
 

@@ -291,13 +291,16 @@ class Booster:
     def _ensembles(self, n_rounds: int, stopped_by: str, n_measured: int) -> list[Ensemble]:
         kept = kept_params(self._params)
         kept |= {"n_estimators": self._last_round, "learning_rate": self._stage.learning_rate}
-        records = (kept, cut_history(self._watcher.history, n_measured), stopped_by, self._profile)
+        history = cut_history(self._watcher.history, n_measured)
+        records = (kept, history, stopped_by, self._profile)
         ensembles = []
         for method in self._methods:
             forest = Forest.join(method.rounds[:n_rounds])
             dropouts = np.array(method.dropouts[:n_rounds], DROPOUT)
             if len(dropouts):
                 forest = forest.with_weights(round_weights(dropouts))
-            trees = (method.origin, forest, dropouts)
-            ensembles.append(Ensemble(self._schema, self._objective, *trees, *records))
+            origin = method.origin
+            ensembles.append(
+                Ensemble(self._schema, self._objective, origin, forest, dropouts, *records)
+            )
         return ensembles

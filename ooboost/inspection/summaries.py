@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ooboost.blocks import Floats
 from ooboost.boosting.plan import Demands
+from ooboost.boosting.trials import TRIAL
 from ooboost.display import clipped, printable, spell_out
 from ooboost.errors import DataError
 from ooboost.inspection.reports import ColumnSummary, Needs, Summary
@@ -120,7 +121,9 @@ def model_facts(ensemble: Ensemble) -> dict[str, str]:
     for name, by_metric in ensemble.history.items():
         known = {k: each[last - 1] for k, each in by_metric.items() if len(each) >= last}
         figures = (f"{metric} {value:.6g}" for metric, value in known.items() if value is not None)
-        facts[f"On {printable(name)}"] = ", ".join(figures)
+        facts["Held out in a trial" if name == TRIAL else f"On {printable(name)}"] = ", ".join(
+            figures
+        )
     return {key: fact for key, fact in facts.items() if fact}
 
 

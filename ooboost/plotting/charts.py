@@ -118,13 +118,13 @@ def _spread(values: Floats) -> Floats:
 def draw_dependence(found: Dependence, classes: Sequence[Label], output: str, ax: Any) -> Any:
     means, values = found.means.reshape(len(found.values), -1), found.values
     if isinstance(values[0], str | bool | None):
-        ax = open_axes(ax, max(2.4, 1.2 + 0.2 * len(values)), 4.6)
+        ax = open_axes(ax, max(2.4, 1.2 + 0.2 * len(values)), 4.3)
         lines = ax.plot(means, range(len(values)), "o")
         _name_rows(ax, ["(missing)" if each is None else each for each in values])
         ax.set_xlabel(f"Mean {output}")
         ax.grid(axis="y", linewidth=0.4)
     else:
-        ax, present = open_axes(ax, 3.2, 4.6), [each for each in values if each is not None]
+        ax, present = open_axes(ax, 3.2, 4.3), [each for each in values if each is not None]
         if isinstance(values[0], datetime.timedelta):
             present = [each.total_seconds() for each in present]
             ax.set_xlabel("Seconds")

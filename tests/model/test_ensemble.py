@@ -73,7 +73,7 @@ def test_a_newer_version_asks_for_an_upgrade(trained, tmp_path, monkeypatch):
         ooboost.load(tmp_path / "model.oob")
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_files_of_each_version_still_open(version):
     """The files are never regenerated. rows.csv holds the margins that the model gave then."""
     import polars

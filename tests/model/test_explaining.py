@@ -1,4 +1,4 @@
-"""Contributions against brute force, and importance, dependence and descriptions against naive ones."""
+"""Contributions, importance, dependence and descriptions, against naive ways of getting them."""
 
 import itertools
 import math

@@ -55,7 +55,10 @@ def test_unused_features_go_and_constraints_follow_the_rest():
     x = np.random.default_rng(0).integers(5, size=(500, 6)).astype(float)
     found = ooboost.select_features(
         *(x, x[:, 1] + 9 * x[:, 4]),
-        steps="unused", n_estimators=8, max_depth=1, learning_rate=0.5,
+        steps="unused",
+        n_estimators=8,
+        max_depth=1,
+        learning_rate=0.5,
         monotone_constraints={"f0": 1, "f4": 1},
         interaction_constraints=[["f0", "f1"], ["f2"]],
     )
