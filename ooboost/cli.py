@@ -79,11 +79,13 @@ _keep = click.option(
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
-def _check_model_output(out: str | None) -> None:
+def _check_model_output(out: str | None, other: str | None = None) -> None:
+    from ooboost.files import check_output
     from ooboost.model.ensemble import check_model_output
 
-    if out is not None:
-        check_model_output(out)
+    target = None if out is None else check_model_output(out)
+    if other is not None and target == check_output(other):
+        raise ParameterError(f"{other} is named for two outputs.")
 
 
 def _save(model: ooboost.Model, out: str, options: dict[str, Any]) -> None:
@@ -146,14 +148,15 @@ def cv(
     """Cross-validate on DATA."""
     from ooboost.files import check_output
     from ooboost.readers.writers import output_format
+    from ooboost.selection.cross_validation import cross_validate
 
-    _check_model_output(out)
+    _check_model_output(out, scores)
     if scores is not None:
         output_format(scores)
         check_output(scores, data)
     elif keep:
         raise ParameterError("--keep is for the file of --scores.")
-    found = ooboost.cv(_data(data), **options)
+    found = cross_validate(_data(data), options, scores, keep or ())
     click.echo(found.to_json() if as_json else found)
     if out is not None:
         _save(found.model, out, options)
@@ -168,7 +171,7 @@ def cv(
 @parameters(TUNE_GROUPS)
 def tune(data: Sequence[str], out: str | None, as_json: bool, **options: Any) -> None:
     """Search for the parameters that suit DATA. It needs Optuna."""
-    _check_model_output(out)
+    _check_model_output(out, options["study"])
     found = ooboost.tune(_data(data), **options)
     click.echo(found.to_json() if as_json else found)
     if out is not None:

@@ -243,7 +243,7 @@ class Params:
     max_correlation: float = _param(SELECTING, 0.999, between(0.5, 1),
         "Above this, two features are duplicates.")
     n_shuffles: int = _param(SELECTING, 9, whole(1, 1000),
-        "The fits beside shuffled copies. A feature must beat those of its kind in over half.")
+        "The fits beside shuffled copies. A feature must beat those of its kind in a third.")
 
     device: str = _param(DEVICE, "cpu", one_of("cpu", "cuda"),
         "Where rows are swept. The model is the same.")

@@ -24,7 +24,10 @@ FILES = (
 def measure(*arguments: object) -> float:
     """Peak MiB. A child's peak starts at its parent's, so this process stays small."""
     command = [sys.executable, "-m", "ooboost", *map(str, arguments), "--quiet"]
-    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
+    silent = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    _, status, usage = os.wait4(
+        os.posix_spawn(sys.executable, command, os.environ, file_actions=silent), 0
+    )
     if status:
         raise click.ClickException(f"This failed: {' '.join(command)}")
     return usage.ru_maxrss / 1024
@@ -68,6 +71,11 @@ def main(memory: str, trees: int, folder: Path, names: Sequence[str]) -> None:
                     1,
                 ),
             }
+        elif name == "dense-10m.parquet":
+            jobs["cv, 5 folds"] = ("cv", *train[1:], "--scores", scores)
+            jobs["select, one shuffle"] = ("select", *train[1:], "--n-shuffles", 1)
+            jobs["contributions"] = (*jobs["predict"], "--output", "contributions")
+            jobs["explain"] = ("explain", model, path, "-o", folder / "report.html")
         elif name == "claims-20m.parquet":
             jobs = {"train, with an id as levels": (*train, "--categorical", "id")}
         for job, arguments in jobs.items():

@@ -14,6 +14,7 @@ from real_tables import OWN_TASKS, UNTUNED_TASKS, Rows, held_out_loss, load, spl
 import ooboost
 
 _PLANTED = 30
+_TABLES = ["generated", *OWN_TASKS, *UNTUNED_TASKS]
 
 
 def options_of(objective: str, rows: Rows) -> dict[str, Any]:
@@ -52,6 +53,18 @@ def measure_selection(objective: str, rows: Rows) -> list[str]:
     return [f"{n_noise} of {_PLANTED}", own, f"{change:+.2%}"]
 
 
+def generated(n_rows: int = 30_000) -> tuple[str, Rows]:
+    """Ten features that are known to matter: from strong to weak, and two as a pair."""
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame(random.normal(size=(n_rows, 6)), columns=list("abcdef"))
+    for name, count in {"g": 2, "h": 2, "i": 8, "j": 100}.items():
+        frame[name] = random.integers(count, size=n_rows)
+    margins = frame.iloc[:, :6] @ [1, 0.5, 0.3, 0.2, 0.15, 0.1] + 0.6 * (frame.g & frame.h)
+    margins += 0.2 * np.sin(frame.i) + 0.4 * np.sin(frame.j) - 1
+    labels = (random.logistic(size=n_rows) < margins.to_numpy()).astype(int)
+    return "binary", Rows(frame.astype({"i": "category", "j": "category"}), labels)
+
+
 def measure_tuning(objective: str, rows: Rows) -> list[str]:
     fitted, held = splits(rows)[0]
     options = options_of(objective, fitted)
@@ -69,13 +82,14 @@ _JOBS = {
 @click.command()
 @click.argument("job", type=click.Choice(list(_JOBS)))
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.argument("tables", nargs=-1, required=True, type=click.Choice([*OWN_TASKS, *UNTUNED_TASKS]))
+@click.argument("tables", nargs=-1, required=True, type=click.Choice(_TABLES))
 def main(job: str, folder: Path, tables: Sequence[str]) -> None:
     """Print a Markdown table. FOLDER holds the tables as NAME.parquet."""
     measure, headings = _JOBS[job]
     click.echo(f"| Table | {headings} |\n|---|--:|--:|--:|")
     for name in tables:
-        click.echo(f"| {name} | {' | '.join(measure(*load(folder, name)))} |")
+        table = generated() if name == "generated" else load(folder, name)
+        click.echo(f"| {name} | {' | '.join(measure(*table))} |")
 
 
 if __name__ == "__main__":

@@ -263,6 +263,11 @@ def test_cross_validation_with_its_scores_and_its_model():
     assert printed["scores"] == found.scores
     np.testing.assert_allclose(polars.read_csv("scores.csv")["prediction"], found.predict())
     assert len(ooboost.load("mean.oob").ensemble.forest) == 9
+    assert (
+        "two outputs" in run("cv", *options, "-o", "a.csv", "--scores", "a.csv", exit_code=2).stderr
+    )
+    mistyped = run("cv", *options, "--scores", "a.csv", "--keep", "shops", exit_code=1)
+    assert "Cross-validating" not in mistyped.stderr
     assert "is an input" in run("cv", *options, "--scores", "rows.csv", exit_code=2).stderr
 
 

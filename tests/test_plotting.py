@@ -88,3 +88,11 @@ def test_a_report_has_what_its_rows_allow(booster, objective, tmp_path):
 def test_a_report_cannot_take_the_place_of_data(tmp_path):
     with pytest.raises(ooboost.ParameterError, match=r"must end in \.html"):
         ooboost.explain(MODEL, TABLE, tmp_path / "rows.csv")
+
+
+def test_dates_that_stand_for_never_are_left_off_the_axis():
+    days = np.array(["2020-01-01", "2021-01-01", "9999-12-31"] * 9, "datetime64[D]")
+    model = ooboost.train({"end": days}, np.arange(27) % 3, n_estimators=2)
+    figure = plotting.partial_dependence(model, {"end": days}, "end")
+    figure.savefig(io.BytesIO(), format="svg")
+    assert len(figure.axes[0].lines[0].get_xdata()) == 2

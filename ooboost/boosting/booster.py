@@ -20,7 +20,7 @@ from ooboost.boosting.methods import METHODS, Boosting, refits_leaves
 from ooboost.boosting.plan import open_shards, tree_memory
 from ooboost.boosting.starts import Start
 from ooboost.boosting.watching import Measures, Round, Watcher, call_back, view_of
-from ooboost.errors import ResourceError
+from ooboost.errors import DataError, ResourceError
 from ooboost.groups import check_groups
 from ooboost.growing.constraints import Constraints
 from ooboost.growing.grower import Grower, TreeTooLargeError
@@ -145,11 +145,16 @@ class Booster:
 
     def _take_turns(self) -> None:
         """A fold is measured in its own turn, while its margins are at hand."""
-        self._by_fold = []
+        self._by_fold: list[dict[str, float]] = []
         for method in self._in_turn():
             method.boost(self._stage.learning_rate)
-            if self._folds:
+            if not self._folds:
+                return
+            try:
                 self._by_fold.append(self._measure_rows(self.shard, method, len(method.rounds)))
+            except DataError as error:
+                rows = f"the rows that fold {len(self._by_fold) + 1} holds out"
+                raise DataError(f"Cannot measure {rows}. {error}") from None
 
     def _measure(self, n_rounds: int) -> Measures:
         if not self._folds:

@@ -42,6 +42,9 @@ class Folding:
     # A factor on the weights of the positive rows that are held out.
     positive_weight: float = 1.0
 
+    def only(self, index: int) -> Folding:
+        return dataclasses.replace(self, folds=[self.folds[index % len(self.folds)]]).last(1)
+
     def last(self, n_folds: int) -> Folding:
         """Only those folds, which by time are the latest."""
         kept = [fold._replace(number=index) for index, fold in enumerate(self.folds[-n_folds:])]
@@ -76,12 +79,12 @@ def choose_split(store: Store, objective: Objective, params: Params) -> str:
         raise ParameterError(f"split={split!r} needs a {split} column.")
     if split == "stratified" and not objective.classes:
         raise ParameterError("split='stratified' needs classes, and this is a regression.")
-    if split not in ("time", "group") and _is_ranked(objective, params):
+    if split not in ("time", "group") and needs_whole_groups(objective, params):
         raise ParameterError(f"Ranking needs whole groups, which split={split!r} would part.")
     return split
 
 
-def _is_ranked(objective: Objective, params: Params) -> bool:
+def needs_whole_groups(objective: Objective, params: Params) -> bool:
     return objective.loss is Loss.lambdarank or uses_groups(params.metrics)
 
 
@@ -92,7 +95,7 @@ def plan_folds(store: Store, objective: Objective, params: Params, n_parts: int)
     """
     split, key = choose_split(store, objective, params), draw_key(params.seed, Purpose.FOLDS, 0)
     if split == "time":
-        n_parts, dealer = _by_time(store, n_parts, key, _is_ranked(objective, params))
+        n_parts, dealer = _by_time(store, n_parts, key, needs_whole_groups(objective, params))
     elif split == "group":
         n_parts, dealer = _by_group(store, n_parts, key)
     else:

@@ -156,7 +156,8 @@ def _train_by_trials(job: Job) -> Ensemble:
     params = job.params
     stops_on_valid = bool(job.valid) and params.early_stopping_rounds is not None
     # Metrics that are only watched must not change the model.
-    steers = params.early_stopping_rounds is not None or job.objective.loss is Loss.custom
+    stops_on_holdout = not job.valid and params.early_stopping_rounds is not None
+    steers = stops_on_holdout or job.objective.loss is Loss.custom
     judge = Judge.by_size(job if steers else job.but(metrics=()))
     logger.info("Choosing the rounds on %s", judge.folding.describe())
     own = dataclasses.replace(job, fixed=job.fixed - {"early_stopping_rounds"})

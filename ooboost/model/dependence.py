@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,11 +35,12 @@ def partial_dependence(
 ) -> Dependence:
     if output not in _OUTPUTS:
         raise ParameterError(f"output must be one of {', '.join(_OUTPUTS)}, not {output!r}.")
-    if not isinstance(n_points, int) or not 2 <= n_points <= 10_000:
+    if not isinstance(n_points, numbers.Integral) or not 2 <= n_points <= 10_000:
         raise ParameterError(f"n_points must be a whole number from 2 to 10000, not {n_points!r}.")
     Results(scorer.ensemble, output)
     positions = {each.name: at for at, each in enumerate(scorer.ensemble.schema.features)}
-    at = positions[resolve_name(str(name), positions, "The model")]
+    name = name if isinstance(name, str) else f"f{name}"
+    at = positions[resolve_name(name, positions, "The model")]
     examples = draw_examples(scorer, data, options, "partial_dependence", VARIED_ROWS, also=[at])
     return dependence_on(examples, at, output, n_points)
 

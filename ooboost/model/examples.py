@@ -30,7 +30,7 @@ from ooboost.store.roles import Table, fit_request
 from ooboost.store.store import LABELS, WEIGHTS
 
 # Unasked, a sample of a wide table has fewer rows.
-_MOST_CELLS, _LEAST_ROWS = 1 << 21, 200
+_MOST_CELLS, _LEAST_ROWS = 1 << 20, 200
 _COPIES = 4
 
 _Piece = tuple[Columns, dict[str, Floats]]

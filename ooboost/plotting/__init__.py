@@ -1,7 +1,7 @@
 """Plots of a model. They need matplotlib.
 
 Each returns a figure, which is a new one unless `ax` is given. Those that take data draw a random
-sample of `n_rows`, and take the options of `Model.evaluate`.
+sample of `n_rows`, and take the roles and the Reading and Resources parameters.
 """
 
 from __future__ import annotations

@@ -64,9 +64,10 @@ def pick_class(objective: Objective, label: Any) -> tuple[int, str]:
     """An output, and words for a title. Unasked, the last of many classes."""
     classes = objective.classes
     if objective.n_outputs == 1:
-        if label is not None:
+        own = classes[objective.positive != 0] if classes else None
+        if label is not None and label != own and str(label) != str(own):
             raise ParameterError("label is for models with a margin for each class.")
-        return 0, f", for {as_text(classes[objective.positive != 0])}" if classes else ""
+        return 0, f", for {as_text(own)}" if classes else ""
     spelled = list(map(str, classes))
     if label is not None and label not in classes and str(label) not in spelled:
         raise ParameterError(f"The model has no class {label!r}.")
@@ -128,7 +129,9 @@ def draw_dependence(found: Dependence, classes: Sequence[Label], output: str, ax
         if isinstance(values[0], datetime.timedelta):
             present = [each.total_seconds() for each in present]
             ax.set_xlabel("Seconds")
-        lines = ax.plot(present, means[: len(present)], marker=".")
+        # Dates such as 9999-12-31 stand for never, and an axis cannot reach past them.
+        shown = [at for at, each in enumerate(present) if 1000 < getattr(each, "year", 2000) < 9000]
+        lines = ax.plot([present[at] for at in shown], means[shown], marker=".")
         if isinstance(values[0], datetime.datetime):
             ax.tick_params(axis="x", labelrotation=30)
         for line, mean in zip(lines, means[len(present) :].ravel(), strict=False):

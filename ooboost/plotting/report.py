@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import html
 import io
 import re
@@ -20,10 +21,11 @@ from ooboost.model import importance
 from ooboost.model.dependence import VARIED_ROWS, dependence_on
 from ooboost.model.examples import Examples, draw_examples
 from ooboost.model.model import Model, load
+from ooboost.params import RESOURCES, settle
 from ooboost.plotting import charts
 from ooboost.plotting.trees import draw_tree
 from ooboost.progress import showing_progress
-from ooboost.resources import MIB, writing_to
+from ooboost.resources import MIB, Resources, writing_to
 
 _N_BARS, _N_SWARMS, _N_DEPENDENCES, _N_POINTS = 20, 15, 6, 20
 _MOST_PERMUTED = 40
@@ -56,8 +58,8 @@ svg {{ max-width: 100%; height: auto; vertical-align: top }}
 def explain(model: Model | PathLike, data: Any, path: PathLike, **options: Any) -> None:
     """Writes a report on the model as one HTML file. It needs matplotlib.
 
-    `data` is best held out, and may be None or lack labels. The options are those of
-    `Model.evaluate`, `n_rows` for the size of the sample, and `label` to pick a class.
+    `data` is best held out, and may be None or lack labels. It takes the Reading and Resources
+    parameters, the roles, `n_rows` for the size of the sample, and `label` to pick a class.
     """
     matplotlib = import_extra("matplotlib", "plot")
     import_extra("matplotlib.figure", "plot")
@@ -67,7 +69,11 @@ def explain(model: Model | PathLike, data: Any, path: PathLike, **options: Any) 
     model = model if isinstance(model, Model) else load(model)
     charts.pick_class(model.ensemble.objective, label)
     examples, is_verbose = None, bool(options.get("verbose"))
-    if data is not None:
+    if data is None:
+        given = {name: each for name, each in options.items() if each is not None}
+        resources = Resources(settle(given, [RESOURCES], "Without data, explain"))
+        resources.require_memory(_DRAWING_MEMORY, "draw a report")
+    else:
         examples = draw_examples(
             model.scorer, data, options, "explain", charts.RANKED_ROWS, None, beside=_DRAWING_MEMORY
         )
@@ -106,9 +112,13 @@ def _sections(model: Model, examples: Examples | None, label: Any) -> Iterator[s
 
 
 def _quality(examples: Examples, label: Any) -> Iterator[str]:
-    found = examples.measure(examples.metrics, examples.score("margin"))
     yield _heading("Quality", f"On {_rows(examples)}. Rows that were trained on flatter the model.")
-    yield _table({name: f"{value:.6g}" for name, value in found.items()})
+    try:
+        found = examples.measure(examples.metrics, examples.score("margin"))
+    except DataError as error:
+        yield f"<p>{html.escape(str(error))}</p>"
+    else:
+        yield _table({name: f"{value:.6g}" for name, value in found.items()})
     yield _svg(charts.draw_lift(examples, label, None))
     if charts.has_lorenz_curve(examples):
         yield _svg(charts.draw_lorenz(examples, label, None))
@@ -136,10 +146,14 @@ def _effects(model: Model, examples: Examples, leaders: Any, label: Any) -> Iter
     yield _heading(
         "Partial dependence", "The mean over those rows, as one feature is set and the rest stay."
     )
+    own, of_class = charts.pick_class(model.ensemble.objective, label)
+    of_class *= model.ensemble.objective.n_outputs > 1
     output = "rate" if model.ensemble.schema.exposure else "response"
     for at in leaders[:_N_DEPENDENCES].tolist():
         found = dependence_on(examples, at, output, _N_POINTS)
-        yield _svg(charts.draw_dependence(found, model.classes, output, None))
+        if model.ensemble.objective.n_outputs > 1:
+            found = dataclasses.replace(found, means=found.means[:, own])
+        yield _svg(charts.draw_dependence(found, model.classes, output + of_class, None))
 
 
 def _rows(examples: Examples) -> str:

@@ -24,7 +24,7 @@ from ooboost.model.ensemble import Ensemble
 from ooboost.model.model import Model
 from ooboost.model.results import Results
 from ooboost.params import CV_GROUPS
-from ooboost.selection.out_of_fold import OutOfFold
+from ooboost.selection.out_of_fold import OutOfFold, open_input
 
 USUAL_FOLDS = 5
 
@@ -99,8 +99,19 @@ class CrossValidation:
 
 def cv(data: Any, target: Any = None, **options: Any) -> CrossValidation:
     """Trains and measures a model for each fold. It takes the Folds parameters, and training's."""
-    with opening_job(data, {"target": target, **options}, CV_GROUPS, "cv") as asked:
+    return cross_validate(data, {"target": target, **options})
+
+
+def cross_validate(
+    data: Any, options: dict[str, Any], scores: str | None = None, keep: Sequence[str] = ()
+) -> CrossValidation:
+    """What `predict_to` is going to be given is checked before any round."""
+    with opening_job(data, options, CV_GROUPS, "cv") as asked:
         store, params = asked.store, asked.params
+        if scores is not None:
+            check_output(scores, [source.path for source in store.sources])
+        for name in keep:
+            open_input(asked.table, store.path, None, params).source.resolve(name)
         n_folds = params.n_folds or USUAL_FOLDS
         n_parts = n_folds + (choose_split(store, asked.objective, params) == "time")
         folding = plan_folds(store, asked.objective, params, n_parts)

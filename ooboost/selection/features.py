@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ooboost.boosting import recipe
-from ooboost.boosting.folds import plan_folds
+from ooboost.boosting.folds import needs_whole_groups, plan_folds
 from ooboost.boosting.job import Job, opening_job
 from ooboost.boosting.plan import sum_store
 from ooboost.boosting.trials import Judge, train_job
@@ -65,6 +65,9 @@ def select_features(data: Any, target: Any = None, **options: Any) -> Selection:
 
 class _Selector:
     def __init__(self, job: Job) -> None:
+        if job.params.early_stopping_rounds is not None and not job.params.chooses_rounds:
+            curve = Judge.by_size(job).try_out(job, "Trying").curve
+            job = job.but(n_estimators=curve.best_round, early_stopping_rounds=None)
         self._asked, self._reasons = job, dict[str, str]()
         self._kept = np.arange(len(job.store.schema.features))
 
@@ -109,18 +112,20 @@ class _Selector:
         self._drop({at: f"duplicate of {clipped(names[first])}" for at, first in found.items()})
 
     def _shadows(self, job: Job) -> None:
-        """Shuffles end once their majority is known for every feature."""
+        """A third of the fits is enough, as losing a weak feature costs more than keeping noise."""
         store, n_shuffles = job.with_features(self._kept).store, job.params.n_shuffles
         counts = next(sum_store(store, job.resources, [None]))[1]
         leagues = np.zeros(len(self._asked.store.positions), int)
         leagues[self._kept] = _find_leagues(store.bins, counts)
         sources = _choose_sources(leagues[self._kept])
         shadows, rivals = Shadows(store, counts, sources.tolist()), leagues[self._kept][sources]
-        wins, needed = np.zeros_like(leagues), n_shuffles // 2 + 1
+        wins, needed = np.zeros_like(leagues), -(-n_shuffles // 3)
+        # No fit is judged on its other rows, and by time the latest would never take part.
+        split = "group" if needs_whole_groups(job.objective, job.params) else "random"
         for done in range(1, n_shuffles + 1):
             key = draw_key(job.params.seed, Purpose.SHADOWS, done)
-            own = job.with_features(self._kept).but(seed=key >> 1)
-            folding = plan_folds(own.store, own.objective, own.params, _PARTS).last(1)
+            own = job.with_features(self._kept).but(seed=key >> 1, split=split)
+            folding = plan_folds(own.store, own.objective, own.params, _PARTS).only(done)
             with shadows.beside(own.store, key, job.resources) as shadowed:
                 (model,) = (
                     dataclasses.replace(own, store=shadowed).booster(folding).run(f"Shuffle {done}")

@@ -7,6 +7,7 @@ import functools
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,14 @@ from ooboost.store.store import close_all
 _BYTES_AT_ONCE = 2 * MIB
 
 
+def open_input(
+    table: Table | None, store: Path | None, weight: str | None, params: Params
+) -> Table:
+    """The table that a job was given, or else the files of its store."""
+    unfiltered = dataclasses.replace(params, **Params().of_groups(READING))
+    return table or open_rows(store, {}, unfiltered, {"weight": weight})
+
+
 class OutOfFold:
     """A row that no fold held out has the fold 0, and margins of NaN."""
 
@@ -44,15 +53,13 @@ class OutOfFold:
             for fold, visit in zip(folds, visits, strict=True):
                 visit(functools.partial(self._keep, fold))
 
-        if (table := job.table) is not None:
-            self._data, self._roles = table.data, {"weight": job.params.weight}
-            is_whole = table.where is None and table.source.n_rows == store.n_rows
-        else:
-            self._data, self._roles = store.path, {"weight": store.schema.weight}
-            is_whole = not can_read_again(store)
-            self._params = dataclasses.replace(job.params, **Params().of_groups(READING))
+        self._input = functools.partial(
+            open_input, job.table, store.path, store.schema.weight, job.params
+        )
         # A store lacks the rows of weight 0, and only the input says where they were.
-        self._has_gaps = store.is_weighted and not is_whole
+        self._has_gaps = store.is_weighted and can_read_again(store)
+        if job.table is not None:
+            self._has_gaps = bool(job.table.with_gaps)
 
     def _keep(self, fold: Fold, blocks: Iterable[Block]) -> None:
         for block in blocks:
@@ -77,7 +84,7 @@ class OutOfFold:
         for source in self._sources:
             if source.is_stale():
                 raise DataError(f"{source.path} has changed since it was cross-validated.")
-        return open_rows(self._data, {}, self._params, self._roles)
+        return self._input()
 
     @property
     def files(self) -> list[str]:

@@ -53,7 +53,8 @@ class Tuning:
         n_pruned = sum(each["score"] is None for each in self.trials)
         return (
             f"After {len(self.trials)} trials ({n_pruned} pruned), held-out {self.metric} went "
-            f"from {self.default_score:.6g} to {self.score:.6g}, with\n{spell_out(self.params)}"
+            f"from {self.default_score:.6g} to {self.score:.6g}, with\n"
+            f"{spell_out(self.params) or 'the defaults'}"
         )
 
 
@@ -101,10 +102,10 @@ class _Search:
         while (n_done := len(_records(study))) < n_trials and time.monotonic() < self._deadline:
             self._try_next(study, base, n_done)
         records = _records(study)
-        best = min(
-            (each for each in records if each["score"] is not None),
-            key=lambda each: judge.sign * each["score"],
-        )
+        scored = [each for each in records if each["score"] is not None]
+        # The defaults may lie outside a space that is given, which may be meant as a limit.
+        rivals = scored[1:] if params.space and scored[1:] else scored
+        best = min(rivals, key=lambda each: judge.sign * each["score"])
         trial = Trial(self._with(base, best["params"]), Curve(*best["curve"]))
         final = trial.job.but(n_estimators=trial.curve.best_round, early_stopping_rounds=None)
         if self._is_automatic:

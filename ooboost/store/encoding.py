@@ -77,7 +77,8 @@ def labelled_batches(
         for batch in batches:
             progress.advance(batch.n_rows, batch.progress)
             if table.weight is not None:
-                batch = _drop_weightless(batch, table.weight)
+                n_rows, batch = batch.n_rows, _drop_weightless(batch, table.weight)
+                table.with_gaps.update([batch.origin] * (batch.n_rows < n_rows))
             target = batch.columns[table.target]
             if is_missing(target).any():
                 _refuse_unlabelled(table.target, batch, batches)

@@ -34,6 +34,8 @@ class Table:
     source: Source
     where: str | None
     roles: Mapping[str, str]
+    # The files or tables in which rows of weight 0 have been left out so far.
+    with_gaps: set[str] = dataclasses.field(default_factory=set)
 
     @property
     def target(self) -> str | None:

@@ -173,3 +173,22 @@ def test_scores_line_up_with_the_input_despite_rows_of_weight_zero(route, tmp_pa
 def test_mistakes_are_named(options, message):
     with pytest.raises(ooboost.OOBoostError, match=message):
         ooboost.cv(mixed_table(200), **{"target": "y", "n_estimators": 1} | options)
+
+
+def test_a_weighted_stream_gives_its_scores():
+    table = mixed_table(300)
+    once, plain = (ooboost.cv(each, "y", weight="w", **FEW) for each in (table.to_reader(), table))
+    assert np.array_equal(once.predict(), plain.predict())
+
+
+def test_kept_columns_are_those_of_the_frame_as_it_was(tmp_path):
+    frame = mixed_table(300).to_pandas()
+    before, found = frame["x"].tolist(), ooboost.cv(frame, "y", **FEW)
+    frame["x"] = sorted(before)
+    found.predict_to(tmp_path / "scores.parquet", keep="x")
+    assert pq.read_table(tmp_path / "scores.parquet")["x"].to_pylist() == before
+
+
+def test_a_fold_that_cannot_be_measured_is_named():
+    with pytest.raises(ooboost.DataError, match=r"rows that fold \d holds out. AUC"):
+        ooboost.cv({"x": np.arange(99)}, np.arange(99) < 2, metrics="auc", **FEW)

@@ -22,7 +22,7 @@ def columns_of(table):
 def test_planted_noise_goes_and_the_rest_stays(objective):
     table, random = mixed_table(12_000, objective), np.random.default_rng(1)
     noise = {f"noise_{n}": table[REAL[n % 7]].take(random.permutation(12_000)) for n in range(20)}
-    found = ooboost.select_features(columns_of(table) | noise, "y", weight="w", n_shuffles=5)
+    found = ooboost.select_features(columns_of(table) | noise, "y", weight="w")
     assert found.kept[:7] == REAL
     assert len(found.dropped) >= 18
     assert found.model.feature_names == found.kept
@@ -107,3 +107,20 @@ def test_a_store_trains_on_some_features_as_their_own_table_would(method, tmp_pa
     assert np.array_equal(more[0].predict(table), more[1].predict(table))
     with pytest.raises(ooboost.DataError, match="Did you mean 'price'"):
         ooboost.train(store, features=["prize"])
+
+
+@pytest.mark.parametrize(("n_rows", "blank"), [(150, None), (4000, np.nan), (4000, 0.0)])
+def test_few_rows_or_shared_blanks_do_not_make_duplicates(n_rows, blank):
+    matrix = np.random.default_rng(0).normal(size=(n_rows, 4))
+    matrix[80:] = matrix[80:] if blank is None else blank
+    columns = {f"x{at}": matrix[:, at] for at in range(4)} | {"again": 3 * matrix[:, 1]}
+    found = ooboost.select_features(columns, np.arange(n_rows), steps="duplicates", n_estimators=1)
+    assert found.dropped == {"again": "duplicate of x1"}
+
+
+def test_a_feature_of_the_latest_rows_alone_is_kept():
+    x, late, noise = np.random.default_rng(0).normal(size=(3, 1500))
+    late[:1100] = 0
+    options = {"time": np.arange(1500), "n_estimators": 30, "early_stopping_rounds": 3}
+    found = ooboost.select_features({"x": x, "late": late}, x + 5 * late + noise, **options)
+    assert found.kept == ["x", "late"]

@@ -91,3 +91,9 @@ def test_without_optuna_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(ooboost.ResourceError, match=r"needs optuna.*\[tune\]"):
         ooboost.tune("no such file.csv", "y")
+
+
+def test_a_given_space_is_a_limit():
+    found = ooboost.tune(TABLE, **QUICK, space={"learning_rate": [1e-4, 1e-3]}, n_trials=3)
+    assert found.score > found.default_score
+    assert found.model.params["learning_rate"] <= 1e-3
