@@ -58,6 +58,7 @@ class Curve(NamedTuple):
     values: list[float]
     best_round: int
     nodes_a_round: float
+    memory_a_round: float
 
 
 class Booster:
@@ -74,8 +75,12 @@ class Booster:
         checkpoint: Checkpoint | None = None,
         folding: Folding | None = None,
         is_trial: bool = False,
+        memory_a_round: float = 0,
     ) -> None:
-        """A trial lets go of its trees, since only its measures are wanted."""
+        """A trial lets go of its trees, since only its measures are wanted.
+
+        `memory_a_round` is what one fold's trees take, if that is known.
+        """
         self._schema, self._objective, self._params = store.schema, objective, params
         self._resources, self._checkpoint, n_threads = resources, checkpoint, resources.n_threads
         has_groups = all(each.schema.group for each in (store, *valid.values()))
@@ -87,8 +92,9 @@ class Booster:
         self._fold_names = [f"fold_{each.number + 1}" for each in self._folds if self._folds[1:]]
         self._drops_trees = is_trial and params.booster != "dart"
         planned = dataclasses.replace(params, n_estimators=1) if self._drops_trees else params
+        known_model = int(memory_a_round * planned.n_rounds * max(1, len(self._folds)))
         self._plan, shards = open_shards(
-            [store, *valid.values()], objective, planned, resources, len(self._folds)
+            [store, *valid.values()], objective, planned, resources, len(self._folds), known_model
         )
         self.shard, named = shards[0], dict(zip(valid, shards[1:], strict=True))
         self._watched = watched = named or ({"train": self.shard} if params.metrics else {})
@@ -105,7 +111,7 @@ class Booster:
         growing = (constraints, objective.n_outputs, own, self._plan.room, n_threads)
         grower = Grower(self.shard, store.bins, *growing)
         self._profile: Profile | None = None
-        self._n_nodes = 0
+        self._n_nodes = self._dropped_memory = 0
         self._survey_rows(store, list(valid), grower)
         if folding is not None:
             folding.deal(self.shard)
@@ -208,8 +214,10 @@ class Booster:
             )
         watcher = self._watcher
         values = watcher.history[HOLDOUT][name_of(self._metrics[-1])]
-        a_round = self._n_nodes / watcher.n_rounds / len(self._methods)
-        return Curve(values, watcher.best_round, a_round)
+        count = watcher.n_rounds * len(self._methods)
+        return Curve(
+            values, watcher.best_round, self._n_nodes / count, self._dropped_memory / count
+        )
 
     def run(self, stage: str = "Boosting") -> list[Ensemble]:
         """The model, or each fold's."""
@@ -269,6 +277,7 @@ class Booster:
                     return "memory"
                 for method in self._methods if self._drops_trees else ():
                     self._n_nodes += sum(len(tree.nodes) for tree in method.rounds[-1])
+                    self._dropped_memory += sum(map(tree_memory, method.rounds[-1]))
                     method.rounds[-1].clear()
                 model_bytes += self._round_memory(-1)
                 watcher.end_round()

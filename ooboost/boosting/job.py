@@ -55,13 +55,16 @@ class Job:
     table: Table | None
     start: Start | None
     checkpoint: Checkpoint | None
+    # What a round's trees take, once a trial has shown that.
+    memory_a_round: float = 0
 
     def booster(self, folding: Folding | None = None, is_trial: bool = False) -> Booster:
         """Folds measure their own rows, and keep no checkpoint."""
-        settings = (self.objective, self.params, self.resources)
-        if folding is None:
-            return Booster(self.store, self.valid, *settings, self.start, self.checkpoint)
-        return Booster(self.store, {}, *settings, folding=folding, is_trial=is_trial)
+        valid, checkpoint = ({}, None) if folding else (self.valid, self.checkpoint)
+        rows, settings = (self.store, valid, self.objective), (self.params, self.resources)
+        return Booster(
+            *rows, *settings, self.start, checkpoint, folding, is_trial, self.memory_a_round
+        )
 
     def sign_rows(self) -> str:
         (sums,) = sum_store(self.store, self.resources, [0])

@@ -166,21 +166,27 @@ class Demands:
 
 
 def make_plan(
-    bins: Bins, footprints: Sequence[Footprint], params: Params, resources: Resources
+    bins: Bins,
+    footprints: Sequence[Footprint],
+    params: Params,
+    resources: Resources,
+    known_model: int = 0,
 ) -> Plan:
+    """`known_model` is what the finished trees will take, where a trial has shown that."""
     wants = Demands(bins, footprints, params, resources.n_threads)
     resources.require_memory(wants.least, "train on these rows")
     spare = max(0, resources.spare_memory() - wants.least)
 
     # A forest's trees are far larger than anything that would speed it up.
     for_forest = min(wants.model, spare // 2) if params.booster == "forest" else 0
-    spare -= for_forest
+    first_share = max(for_forest, min(known_model, spare * 5 // 6))
+    spare -= first_share
     more_nodes = min(wants.more_nodes, spare // (2 if for_forest else 3) // wants.node)
     spare -= more_nodes * wants.node
     more_spans = min(wants.spans - wants.least_spans, spare // 6)
     more_entries = min(wants.more_entries, spare // 5 // EXACT_BYTES_AN_ENTRY)
     spare -= more_spans + more_entries * EXACT_BYTES_AN_ENTRY
-    for_model = min(wants.model - for_forest, spare // 5)
+    for_model = min(max(0, wants.model - first_share), spare // 5)
     spare -= for_model
     more_pairs = min(wants.more_pairs, max(spare * 2 // 5, spare - wants.all_rows) // wants.pair)
     spare += wants.least_rows - more_pairs * wants.pair
@@ -200,7 +206,7 @@ def make_plan(
     n_nodes, n_entries = wants.least_nodes + more_nodes, _LEAST_ENTRIES + more_entries
     n_nodes = min(n_nodes, MOST_NODES) if params.device == "cuda" else n_nodes
     room = Room(2 + 2 * more_pairs, 2 + more_pairs, n_nodes, n_entries)
-    model_bytes = _LEAST_MODEL_BYTES + for_forest + for_model + spare
+    model_bytes = _LEAST_MODEL_BYTES + first_share + for_model + spare
     return Plan(
         *(room, window // (1 + wants.is_copied), resident, model_bytes),
         *(wants.least_spans + more_spans, wants.is_streamed, drawn if wants.is_copied else None),
@@ -213,6 +219,7 @@ def open_shards(
     params: Params,
     resources: Resources,
     n_folds: int = 0,
+    known_model: int = 0,
 ) -> tuple[Plan, list[Shard]]:
     """A shard for each store, within one plan. Only the first can grow trees, or have folds."""
     n_outputs, width = objective.n_outputs, params.tree_width(objective.n_outputs)
@@ -224,7 +231,7 @@ def open_shards(
     ]
     device = open_device() if params.device == "cuda" else None
     with resources.reserving(staging_memory(footprints[0].page) if device else 0):
-        plan = make_plan(stores[0].bins, footprints, params, resources)
+        plan = make_plan(stores[0].bins, footprints, params, resources, known_model)
     shards: list[Shard] = []
     growing = Workspace(plan.room.n_builds, count_planes(params, n_outputs), plan.span_bytes)
     for store, footprint, resident in zip(stores, footprints, plan.resident_bytes, strict=True):

@@ -121,7 +121,11 @@ class Judge:
         n_trained = [fold.stop - (fold.held < fold.stop) for fold in self.folding.folds]
         more_rows = self.folding.n_parts * len(n_trained) / sum(n_trained)
         steps = recipe.slow_down(trial.job, trial.curve, more_rows, care)
-        return trial.job.but(**steps, early_stopping_rounds=None)
+        # Trees grow larger on more rows, and in smaller steps.
+        job = dataclasses.replace(
+            trial.job, memory_a_round=1.5 * more_rows * trial.curve.memory_a_round
+        )
+        return job.but(**steps, early_stopping_rounds=None)
 
     def with_curve(self, model: Ensemble, trial: Trial, n_rounds: int) -> Ensemble:
         """Each of the trial's measures is put at the round of the model that has come as far."""

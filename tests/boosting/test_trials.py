@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss
 import ooboost
 from ooboost.boosting.booster import Booster
 from ooboost.params import Params, kept_params
+from ooboost.resources import Resources
 from tests.tables import ALL_OBJECTIVES, job_for, mixed_table, saved_bytes
 
 TABLE = mixed_table(1200)
@@ -108,3 +109,13 @@ def test_added_rounds_keep_what_was_chosen():
     model = ooboost.train(TABLE, "y")
     more = ooboost.train(TABLE, init_model=model)
     assert more.params == {**model.params, "n_estimators": model.n_rounds + 100}
+
+
+def test_the_chosen_model_gets_its_memory_before_histograms_do(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2000, 8))
+    labels = np.sin(x).sum(axis=1) + random.normal(size=2000) / 9
+    monkeypatch.setattr(Resources, "spare_memory", lambda _: 90 << 20)
+    model = ooboost.train(x, labels, max_depth=9, n_threads=1)
+    assert model.ensemble.forest.n_bytes > 10 << 20
+    assert model.stopped_by == "n_estimators"
