@@ -1,4 +1,6 @@
+import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 settings.register_profile(
     "seeded",
@@ -9,3 +11,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def one_thread():
+    """For tests of many small trees, whose threads would wait on those of the other worker."""
+    with threadpool_limits(1):
+        yield

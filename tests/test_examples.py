@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import porto_seguro
 import pricing
+import pytest
 from click.testing import CliRunner
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def run(command, *arguments):

@@ -10,6 +10,8 @@ import ooboost
 from ooboost import plotting
 from tests.tables import job_for, mixed_table
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 TABLE = mixed_table(1500)
 MODEL = ooboost.train(TABLE, "y", valid=TABLE, n_estimators=10, max_depth=3)
 

@@ -8,6 +8,8 @@ import ooboost
 from scripts import accuracy
 from tests.tables import REAL_DATA, needs_real_data
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 @pytest.mark.parametrize("policy", ["depthwise", "leafwise"])
 @pytest.mark.parametrize(

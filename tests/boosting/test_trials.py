@@ -12,6 +12,8 @@ from ooboost.params import Params, kept_params
 from ooboost.resources import Resources
 from tests.tables import ALL_OBJECTIVES, job_for, mixed_table, saved_bytes
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 TABLE = mixed_table(1200)
 
 

@@ -11,6 +11,8 @@ from ooboost.resources import Resources
 from ooboost.store.shadows import Shadows
 from tests.tables import mixed_table
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 REAL = ["x", "gappy", "flag", "count", "price", "colour", "shop"]
 
 

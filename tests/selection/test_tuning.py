@@ -8,6 +8,8 @@ import pytest
 import ooboost
 from tests.tables import mixed_table
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 TABLE = mixed_table(600)
 QUICK = {"target": "y", "n_estimators": 10, "n_folds": 2, "n_threads": 1}
 

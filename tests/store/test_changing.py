@@ -16,6 +16,8 @@ from ooboost import DataError, ParameterError
 from ooboost.store import writer
 from tests.tables import ROOT, mixed_table, saved_bytes, splits_of
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 def day(seed, n_rows=400):
     """Every day has every value, so that any set of days gives the same bins."""
