@@ -23,7 +23,12 @@ from ooboost.store.levels import find_levels
 from ooboost.store.roles import Table
 from ooboost.store.store import LABELS, RANGES, ROLE_PARTS
 
-_CLOCKS = (Kind.TIMESTAMP, Kind.DURATION)
+# How a time column of each kind is read, unless as a number.
+_CLOCKS: dict[Kind | None, Kind] = {
+    Kind.TIMESTAMP: Kind.TIMESTAMP,
+    Kind.TEXT: Kind.TIMESTAMP,
+    Kind.DURATION: Kind.DURATION,
+}
 
 
 class Rows(NamedTuple):
@@ -53,7 +58,7 @@ def kinds_of(features: Sequence[Feature]) -> dict[str, Kind]:
 def request_rows(table: Table, features: dict[str, Kind], target_kind: Kind) -> Request:
     kinds = {"target": target_kind, "group": Kind.TEXT}
     if (clock := table.source.kinds.get(table.roles.get("time", ""))) in _CLOCKS:
-        kinds["time"] = clock
+        kinds["time"] = _CLOCKS[clock]
     roles = {name: kinds.get(role, Kind.NUMBER) for role, name in table.roles.items()}
     return Request({**features, **roles}, dense=list(roles))
 

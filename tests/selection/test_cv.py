@@ -192,3 +192,10 @@ def test_kept_columns_are_those_of_the_frame_as_it_was(tmp_path):
 def test_a_fold_that_cannot_be_measured_is_named():
     with pytest.raises(ooboost.DataError, match=r"rows that fold \d holds out. AUC"):
         ooboost.cv({"x": np.arange(99)}, np.arange(99) < 2, metrics="auc", **FEW)
+
+
+def test_dates_that_are_kept_as_text_give_the_same_folds():
+    days = np.random.default_rng(0).integers(900, size=300).astype("datetime64[D]")
+    table = mixed_table(300)
+    found = [ooboost.cv(table, "y", time=each, **FEW).folds for each in (days, days.astype(str))]
+    assert np.array_equal(*found)
