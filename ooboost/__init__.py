@@ -7,6 +7,8 @@ from ooboost.errors import DataError, FormatError, OOBoostError, ParameterError,
 
 if TYPE_CHECKING:
     from ooboost.api import Changes, Model, Round, Store, inspect, load, open_store, prepare, train
+    from ooboost.estimators import OOBoostClassifier as OOBoostClassifier
+    from ooboost.estimators import OOBoostRegressor as OOBoostRegressor
     from ooboost.plotting.report import explain
     from ooboost.selection.cross_validation import CrossValidation, cv
     from ooboost.selection.features import Selection, select_features
@@ -36,6 +38,8 @@ __all__ = [
     "tune",
 ]
 _HOMES = {
+    # These are not in __all__, since importing them needs scikit-learn.
+    "estimators": ["OOBoostClassifier", "OOBoostRegressor"],
     "plotting.report": ["explain"],
     "selection.cross_validation": ["CrossValidation", "cv"],
     "selection.features": ["Selection", "select_features"],

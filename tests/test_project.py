@@ -12,7 +12,7 @@ from tests.tables import ROOT
 # A module may import its own layer and those below.
 LAYERS = [
     {"cli", "flags", "__main__"},
-    {"__init__", "plotting"},
+    {"__init__", "estimators", "plotting"},
     {"api", "selection"},
     {"inspection"},
     {"boosting"},
@@ -49,7 +49,8 @@ def test_imports_run_one_way_and_never_reach_a_peer():
         own = path.relative_to(ROOT / "ooboost").parts[0].removesuffix(".py")
         for name in imports_of(path):
             package, _, rest = name.partition(".")
-            assert package not in ("xgboost", "lightgbm", "catboost", "sklearn"), path
+            assert package not in ("xgboost", "lightgbm", "catboost"), path
+            assert package != "sklearn" or own == "estimators", path
             if package == "ooboost":
                 assert DEPTH[rest.split(".")[0] or "api"] >= DEPTH[own], f"{path} imports {name}"
 
@@ -60,7 +61,7 @@ def test_imports_run_one_way_and_never_reach_a_peer():
         ("import ooboost.cli", "numpy pyarrow"),
         (
             "import numpy, ooboost; x = numpy.eye(9); m = ooboost.train(x, x[0]); m.predict(x)",
-            "pandas polars cupy matplotlib optuna",
+            "pandas polars cupy matplotlib optuna sklearn",
         ),
     ],
 )
