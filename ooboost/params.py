@@ -291,6 +291,10 @@ class Params:
     def roles(self) -> dict[str, Any]:
         return {role: getattr(self, role) for role in ROLES}
 
+    def without_reading(self) -> Params:
+        """For a store's files, which are read with the store's own options."""
+        return dataclasses.replace(self, **Params().of_groups(READING))
+
     def tree_width(self, n_outputs: int) -> int:
         """The outputs that one tree serves."""
         return n_outputs if self.booster in ("forest", "adaboost") else 1

@@ -88,6 +88,16 @@ def needs_whole_groups(objective: Objective, params: Params) -> bool:
     return objective.loss is Loss.lambdarank or uses_groups(params.metrics)
 
 
+def count_parts(store: Store, objective: Objective, params: Params, n_folds: int) -> int:
+    """By time, the first part has no fold."""
+    return n_folds + (choose_split(store, objective, params) == "time")
+
+
+def unit_of(split: str) -> str:
+    """What a split deals out."""
+    return split if split in ("time", "group") else "row"
+
+
 def plan_folds(store: Store, objective: Objective, params: Params, n_parts: int) -> Folding:
     """With fewer parts if there are too few groups or times.
 
@@ -103,8 +113,7 @@ def plan_folds(store: Store, objective: Objective, params: Params, n_parts: int)
         n_parts = min(n_parts, store.n_rows)
         dealer = _by_stratum(n_strata, n_parts, key)
     if n_parts < 2:
-        unit = split if split in ("time", "group") else "row"
-        raise TooFewRowsError(f"There is only one {unit}, so nothing can be held out.")
+        raise TooFewRowsError(f"There is only one {unit_of(split)}, so nothing can be held out.")
     folds = [Fold(part, part, n_parts) for part in range(n_parts)]
     if split == "time":
         folds = [Fold(part - 1, part, part) for part in range(1, n_parts)]

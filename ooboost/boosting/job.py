@@ -28,7 +28,7 @@ from ooboost.growing.cuda.device import open_device
 from ooboost.metrics.catalog import choose_metrics
 from ooboost.model.recoding import recode
 from ooboost.objectives import Loss, Objective, choose_objective, named_loss
-from ooboost.params import ALL_GROUPS, BINS, COLUMNS, FOLDS, READING, Params, settle
+from ooboost.params import ALL_GROUPS, BINS, COLUMNS, FOLDS, Params, settle
 from ooboost.progress import logger, showing_progress
 from ooboost.readers import Kind, Sparsity
 from ooboost.resources import Resources
@@ -211,8 +211,7 @@ class _Opener:
         own_levels = [len(feature.levels or ()) for feature in store.schema.features]
         store, margins = store.with_schema(schema), self._watch_rows()
         assert margins is not None
-        unfiltered = dataclasses.replace(self._params, **Params().of_groups(READING))
-        margins.score_store(store, own_levels, unfiltered)
+        margins.score_store(store, own_levels, self._params.without_reading())
         return store
 
     def _bin(self, data: Any) -> tuple[Store, dict[str, Table]]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import fnmatch
 from collections.abc import Iterable
 
 import numpy as np
 
 from ooboost.errors import DataError
 from ooboost.params import Params
-from ooboost.readers.names import matching_names, resolve_name
+from ooboost.readers.names import expand_pattern, matching_names, resolve_name
 from ooboost.schema import Schema
 from ooboost.store.store import Store
 
@@ -23,7 +22,7 @@ def narrow_store(store: Store, params: Params, earlier: Schema | None) -> Store:
         spent = {*(store.settings[option] or ()), *store.schema.roles.values()}
         found: set[str] = set()
         for pattern in patterns:
-            matches = [pattern] if pattern in names else fnmatch.filter(names, pattern)
+            matches = expand_pattern(pattern, names)
             if not matches and pattern not in spent:
                 matches = [resolve_name(pattern, names, "The store")]
             found.update(matches)

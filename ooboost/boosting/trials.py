@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ooboost.boosting import recipe
 from ooboost.boosting.booster import HOLDOUT, Curve
 from ooboost.boosting.checkpoint import digest
-from ooboost.boosting.folds import Folding, TooFewRowsError, choose_split, plan_folds
+from ooboost.boosting.folds import Folding, TooFewRowsError, count_parts, plan_folds
 from ooboost.boosting.job import Job
 from ooboost.boosting.watching import Round
 from ooboost.checks import Metric
@@ -42,9 +42,8 @@ class Judge:
     def __init__(self, job: Job, n_parts: int, n_folds: int) -> None:
         params, objective = job.params, job.objective
         has_groups = bool(job.store.schema.group)
-        self.metric: Metric = choose_metrics(objective, params.metrics, has_groups, params.booster)[
-            -1
-        ]
+        metrics = choose_metrics(objective, params.metrics, has_groups, params.booster)
+        self.metric: Metric = metrics[-1]
         self.sign = -1 if higher_is_better(self.metric) else 1
         folding = plan_folds(job.store, objective, params, n_parts).last(n_folds)
         # Unweighted, the loss would punish every round for doing as scale_pos_weight asks.
@@ -58,8 +57,7 @@ class Judge:
     def by_size(cls, job: Job, care: float = 1.0) -> Judge:
         """With more `care`, a table of the same size gets more folds."""
         if n_folds := job.params.n_folds:
-            is_timed = choose_split(job.store, job.objective, job.params) == "time"
-            return cls(job, n_folds + is_timed, n_folds)
+            return cls(job, count_parts(job.store, job.objective, job.params, n_folds), n_folds)
         return cls(job, *recipe.count_folds(job.store.n_rows, care))
 
     @functools.cached_property
@@ -68,9 +66,8 @@ class Judge:
 
     def try_out(self, job: Job, stage: str, callbacks: Sequence[Callable[..., Any]] = ()) -> Trial:
         own = job.but(metrics=(self.metric,), callbacks=tuple(callbacks))
-        if (
-            patience := job.params.early_stopping_rounds
-        ) and "early_stopping_rounds" not in job.fixed:
+        patience = job.params.early_stopping_rounds
+        if patience and "early_stopping_rounds" not in job.fixed:
             own = own.but(callbacks=(*callbacks, functools.partial(self._is_flat, patience, [])))
 
         def find() -> Curve:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from ooboost.errors import ParameterError
 from ooboost.model.tree import Tree
 from ooboost.params import Params
-from ooboost.readers.names import resolve_name
+from ooboost.readers.names import expand_pattern, resolve_name
 from ooboost.schema import Feature
 
 
@@ -29,7 +28,7 @@ class Constraints:
         }
 
         def find(pattern: str, parameter: str) -> list[int]:
-            names = [pattern] if pattern in positions else fnmatch.filter(positions, pattern)
+            names = expand_pattern(pattern, positions)
             names = names or [resolve_name(pattern, positions, f"The model, for {parameter},")]
             return [positions[name] for name in names]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 from ooboost._ext import measures
 from ooboost.archive import is_archive, reading_archive, write_archive
 from ooboost.blocks import Floats
+from ooboost.checks import Metric
 from ooboost.errors import ParameterError, insist
 from ooboost.files import PathLike, check_output
+from ooboost.metrics.catalog import choose_metrics
 from ooboost.model.dropouts import DROPOUT, NO_DROPOUTS, on_grid, round_weights
 from ooboost.model.profile import Profile
 from ooboost.model.tree import NODE, STATISTICS, TREE, Forest, pack_level_starts
@@ -71,6 +73,11 @@ class Ensemble:
     def additive(self) -> Forest:
         """The trees as they are added to margins."""
         return self.forest.rounded(self.origin.grid) if self.origin.grid else self.forest
+
+    def metrics(self, asked: Sequence[Metric], has_groups: bool) -> tuple[Metric, ...]:
+        """Unasked, those of training."""
+        asked = asked or self.params["metrics"]
+        return choose_metrics(self.objective, asked, has_groups, self.params["booster"])
 
     def first_rounds(self, n_rounds: int) -> Ensemble:
         """What training would have given with that many rounds."""

@@ -16,7 +16,7 @@ from ooboost.checks import Metric, whole
 from ooboost.draws import Purpose, draw_key
 from ooboost.errors import NoRowsError, ParameterError
 from ooboost.groups import check_groups
-from ooboost.metrics.catalog import choose_metrics, metric_memory, uses_groups
+from ooboost.metrics.catalog import metric_memory, uses_groups
 from ooboost.metrics.measuring import measure
 from ooboost.model.inputs import open_for, settle_scoring
 from ooboost.model.scorer import Scorer
@@ -116,16 +116,13 @@ def draw_examples(
         raise ParameterError(f"{job} needs data.")
     n_rows = _count_rows(options.pop("n_rows", None), usual_rows, len(features))
     asked = None if labels is False else options.pop("metric", None)
-    asked = settle({"metrics": asked}, [WATCHING], job).metrics or ensemble.params["metrics"]
+    asked = settle({"metrics": asked}, [WATCHING], job).metrics
     wanted = MEASURED_ROLES[1:-1] if labels is False else MEASURED_ROLES
     params, roles = settle_scoring(options, wanted, job)
     resources = Resources(params)
     with showing_progress(params.verbose):
         table = open_for(data, schema, params, roles, wanted, ["target"] * (labels is None))
-        metrics: Sequence[Metric] = ()
-        if table.target:
-            has_groups = "group" in table.roles
-            metrics = choose_metrics(objective, asked, has_groups, ensemble.params["booster"])
+        metrics = ensemble.metrics(asked, "group" in table.roles) if table.target else ()
         needs = _COPIES * 8 * n_rows * (len(features) + len(table.roles) + objective.n_outputs)
         needs += scorer.memory_needed("contributions", resources.n_threads)
         needs += beside + metric_memory(metrics, False, resources.n_threads)

@@ -17,7 +17,7 @@ from ooboost.checks import whole
 from ooboost.errors import ParameterError
 from ooboost.files import PathLike, check_output
 from ooboost.groups import check_groups
-from ooboost.metrics.catalog import choose_metrics, metric_memory, uses_groups
+from ooboost.metrics.catalog import metric_memory, uses_groups
 from ooboost.metrics.measuring import measure
 from ooboost.model.dependence import Dependence, partial_dependence
 from ooboost.model.descriptions import tree_table, tree_text
@@ -147,11 +147,9 @@ class Model:
         resources = Resources(params)
         n_threads = resources.n_threads
         schema, objective = self.ensemble.schema, self.ensemble.objective
-        asked = (
-            settle({"metrics": metrics}, [WATCHING], "evaluate").metrics or self.params["metrics"]
-        )
+        asked = settle({"metrics": metrics}, [WATCHING], "evaluate").metrics
         table = open_for(data, schema, params, roles)
-        chosen = choose_metrics(objective, asked, "group" in table.roles, self.params["booster"])
+        chosen = self.ensemble.metrics(asked, "group" in table.roles)
         if not chosen:
             raise ParameterError("The model has its own objective, so name the metrics to measure.")
         encoder = Encoder(self.scorer.features)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -18,6 +19,11 @@ def matching_names(name: str, known: Collection[str]) -> list[str]:
         return [name]
     folded = _fold(name)
     return [candidate for candidate in known if _fold(candidate) == folded]
+
+
+def expand_pattern(pattern: str, known: Collection[str]) -> list[str]:
+    """A column's own name wins over reading it as a pattern."""
+    return [pattern] if pattern in known else fnmatch.filter(known, pattern)
 
 
 def resolve_name(name: str, known: Collection[str], table: str) -> str:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ooboost.boosting import recipe
 from ooboost.boosting.booster import HOLDOUT
-from ooboost.boosting.folds import TooFewRowsError, choose_split, plan_folds
+from ooboost.boosting.folds import TooFewRowsError, count_parts, plan_folds, unit_of
 from ooboost.boosting.job import Job, opening_job
 from ooboost.boosting.trials import Judge, chosen_params
 from ooboost.display import spell_out, table_lines
@@ -45,7 +45,7 @@ class CrossValidation:
         folds = [each for name, each in self.history.items() if name != HOLDOUT]
         at, means = self.n_rounds - 1, self.history[HOLDOUT]
         self.scores: dict[str, float] = {metric: values[at] for metric, values in means.items()}
-        self.fold_scores = {name: [each[name][at] for each in folds or [means]] for name in means}
+        self.fold_scores = {name: [each[name][at] for each in folds] for name in means}
 
     @functools.cached_property
     def model(self) -> Model:
@@ -110,15 +110,16 @@ def cross_validate(
         store, params = asked.store, asked.params
         if scores is not None:
             check_output(scores, [source.path for source in store.sources])
-        for name in keep:
-            open_input(asked.table, store.path, None, params).source.resolve(name)
+        if keep:
+            source = open_input(asked.table, store.path, None, params).source
+            for name in keep:
+                source.resolve(name)
         n_folds = params.n_folds or USUAL_FOLDS
-        n_parts = n_folds + (choose_split(store, asked.objective, params) == "time")
+        n_parts = count_parts(store, asked.objective, params, n_folds)
         folding = plan_folds(store, asked.objective, params, n_parts)
         if folding.n_parts < n_parts:
-            unit = folding.split if folding.split in ("time", "group") else "row"
             raise TooFewRowsError(
-                f"{n_folds} folds need {n_parts} distinct {unit}s, and there are "
+                f"{n_folds} folds need {n_parts} distinct {unit_of(folding.split)}s, and there are "
                 f"{folding.n_parts}. Lower n_folds."
             )
         job = _with_rounds(asked)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 import weakref
@@ -18,7 +17,7 @@ from ooboost.blocks import Block, Fold, Visit
 from ooboost.boosting.job import Job
 from ooboost.errors import DataError, ParameterError
 from ooboost.model.inputs import open_rows
-from ooboost.params import READING, Params
+from ooboost.params import Params
 from ooboost.readers import Kind, Request
 from ooboost.readers.writers import WRITER_MEMORY, to_arrow
 from ooboost.resources import MIB, Resources, require_disk, writing_to
@@ -34,8 +33,7 @@ def open_input(
     table: Table | None, store: Path | None, weight: str | None, params: Params
 ) -> Table:
     """The table that a job was given, or else the files of its store."""
-    unfiltered = dataclasses.replace(params, **Params().of_groups(READING))
-    return table or open_rows(store, {}, unfiltered, {"weight": weight})
+    return table or open_rows(store, {}, params.without_reading(), {"weight": weight})
 
 
 class OutOfFold:

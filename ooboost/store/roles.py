@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 import itertools
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from ooboost.errors import DataError, ParameterError
 from ooboost.params import READING, ROLES, Params
 from ooboost.progress import logger
 from ooboost.readers import Kind, LateKindError, ReadOptions, Request, Source, open_source
-from ooboost.readers.names import named_position
+from ooboost.readers.names import expand_pattern, named_position
 from ooboost.readers.source import Habits
 from ooboost.resources import MIB, Resources
 from ooboost.schema import Feature, Schema, Target
@@ -199,9 +198,7 @@ def _own_column(data: Any, role: Any) -> str | None:
 def match_names(patterns: Sequence[str], source: Source) -> list[str]:
     names = []
     for pattern in patterns:
-        # A column's own name wins over reading it as a pattern.
-        matches = [pattern] if pattern in source.kinds else fnmatch.filter(source.kinds, pattern)
-        names += matches or [source.resolve(pattern)]
+        names += expand_pattern(pattern, source.kinds) or [source.resolve(pattern)]
     return list(dict.fromkeys(names))
 
 
