@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 from ooboost.errors import DataError, FormatError, OOBoostError, ParameterError, ResourceError
 
 if TYPE_CHECKING:
-    from ooboost.api import Changes, Model, Round, Store, inspect, load, open_store, prepare, train
+    from ooboost.api import (
+        Changes,
+        Model,
+        Round,
+        Store,
+        import_model,
+        inspect,
+        load,
+        open_store,
+        prepare,
+        train,
+    )
     from ooboost.estimators import OOBoostClassifier as OOBoostClassifier
     from ooboost.estimators import OOBoostRegressor as OOBoostRegressor
     from ooboost.plotting.report import explain
@@ -29,6 +40,7 @@ __all__ = [
     "Tuning",
     "cv",
     "explain",
+    "import_model",
     "inspect",
     "load",
     "open_store",

@@ -10,6 +10,7 @@ from ooboost.boosting.watching import Round
 from ooboost.errors import ParameterError
 from ooboost.files import PathLike
 from ooboost.inspection.subjects import inspect
+from ooboost.model.exchange.importing import import_model
 from ooboost.model.model import Model, load
 from ooboost.params import PREPARE_GROUPS, TRAIN_GROUPS, settle
 from ooboost.progress import showing_progress
@@ -25,6 +26,7 @@ __all__ = [
     "Model",
     "Round",
     "Store",
+    "import_model",
     "inspect",
     "load",
     "open_store",

@@ -70,4 +70,8 @@ def reading_archive(
         raise
     # ZIP, JSON and NumPy between them raise nearly every kind of error for bad bytes.
     except Exception as error:
-        raise FormatError(f"{path} is damaged, or is not an ooboost {kind} ({error}).") from None
+        is_foreign = kind == "model" and isinstance(error, zipfile.BadZipFile)
+        advice = " A model of XGBoost or LightGBM must be imported first." * is_foreign
+        raise FormatError(
+            f"{path} is damaged, or is not an ooboost {kind} ({error}).{advice}"
+        ) from None

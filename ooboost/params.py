@@ -31,6 +31,11 @@ ALL_GROUPS = (*TRAIN_GROUPS, FOLDS, TUNING, SELECTING)
 ROLES = ("target", "weight", "offset", "exposure", "group", "time")
 # Those that rows need in order to be measured.
 MEASURED_ROLES = ROLES[:-1]
+# What another library's model may not say of itself, and continuing could not change.
+IMPORT_OPTIONS = (
+    *MEASURED_ROLES,
+    *("features", "missing", "monotone_constraints", "interaction_constraints"),
+)
 # The parameter of each loss that has one.
 LOSS_SETTINGS = {
     "huber": "huber_slope",

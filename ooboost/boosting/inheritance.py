@@ -26,7 +26,10 @@ def open_earlier(init_model: Any, resources: Resources) -> Ensemble | None:
         return None if init_model is None else init_model.ensemble
     if not is_path(init_model):
         kind = f"{type(init_model).__module__.partition('.')[0]}.{type(init_model).__name__}"
-        raise ParameterError(f"init_model must be an ooboost model or its path, not a {kind}.")
+        advice = " Pass it through import_model." * kind.startswith(("xgboost.", "lightgbm."))
+        raise ParameterError(
+            f"init_model must be an ooboost model or its path, not a {kind}.{advice}"
+        )
     require_room_for(init_model, resources)
     return read_ensemble(Path(init_model).expanduser())
 

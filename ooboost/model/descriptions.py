@@ -25,6 +25,7 @@ class Line(NamedTuple):
     depth: int
     condition: str
     n_rows: int
+    cover: float
     # What it adds to the margin, as a leaf.
     values: list[float]
     is_leaf: bool
@@ -39,8 +40,8 @@ def walk_tree(ensemble: Ensemble, index: int, n_levels: int = _LEVELS_SHOWN) -> 
     values = tree.contributions
     while waiting:
         at, depth, condition = waiting.pop()
-        node, n_rows = tree.nodes[at], int(tree.statistics["n_rows"][at])
-        yield Line(depth, condition, n_rows, values[at].tolist(), not node["left"])
+        node, (_, cover, n_rows) = tree.nodes[at], tree.statistics[at].tolist()
+        yield Line(depth, condition, n_rows, cover, values[at].tolist(), not node["left"])
         if node["left"]:
             feature = ensemble.schema.features[node["feature"]]
             sides = _conditions(node, feature, tree.level_sets, n_levels)
@@ -54,13 +55,18 @@ def tree_title(ensemble: Ensemble, index: int) -> str:
     return f"Tree {index} (round {tree['round'] + 1}{own})"
 
 
+def spell_rows(line: Line) -> str:
+    """XGBoost's models do not count them."""
+    return f"{line.n_rows:,} rows" if line.n_rows else f"cover {line.cover:.6g}"
+
+
 def spell_leaf(line: Line) -> str:
     return ", ".join(f"{value:+.4g}" for value in line.values)
 
 
 def tree_text(ensemble: Ensemble, index: int) -> str:
     return "\n".join(
-        f"{'  ' * line.depth}{line.condition or tree_title(ensemble, index)}: {line.n_rows:,} rows"
+        f"{'  ' * line.depth}{line.condition or tree_title(ensemble, index)}: {spell_rows(line)}"
         + f" -> {spell_leaf(line)}" * line.is_leaf
         for line in walk_tree(ensemble, index)
     )

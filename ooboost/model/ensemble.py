@@ -154,11 +154,16 @@ def read_ensemble(path: Path) -> Ensemble:
             header["stopped_by"],
             Profile(*map(arrays.pop, _PROFILE_ARRAYS)) if _PROFILE_ARRAYS[0] in arrays else None,
         )
-        _check_columns(ensemble)
-        _check_records(ensemble)
-        _check_forest(ensemble.forest, len(schema.features), ensemble.objective.n_outputs)
-        _check_booster(ensemble, params)
+        check_ensemble(ensemble, params)
         return ensemble
+
+
+def check_ensemble(ensemble: Ensemble, params: Params) -> None:
+    """Raises ValueError, or the like, for what training could not have given."""
+    _check_columns(ensemble)
+    _check_records(ensemble)
+    _check_forest(ensemble.forest, len(ensemble.schema.features), ensemble.objective.n_outputs)
+    _check_booster(ensemble, params)
 
 
 def _check_columns(ensemble: Ensemble) -> None:

@@ -19,6 +19,11 @@ _OPTIONAL = ("weight", "group")
 SHIFTS = ("offset", "exposure")
 
 
+def shifts_for(output: str) -> Sequence[str]:
+    """Those that rows need in order to give it."""
+    return {"leaf": (), "rate": SHIFTS[:1]}.get(output, SHIFTS)
+
+
 def settle_scoring(
     options: dict[str, Any], roles: Sequence[str], job: str
 ) -> tuple[Params, dict[str, Any]]:

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -22,8 +22,10 @@ from ooboost.metrics.measuring import measure
 from ooboost.model.dependence import Dependence, partial_dependence
 from ooboost.model.descriptions import tree_table, tree_text
 from ooboost.model.ensemble import Ensemble, History, read_ensemble, write_ensemble
+from ooboost.model.exchange.exporting import export
+from ooboost.model.expressions import score_expression
 from ooboost.model.importance import feature_importance
-from ooboost.model.inputs import SHIFTS, open_for, settle_scoring
+from ooboost.model.inputs import SHIFTS, open_for, settle_scoring, shifts_for
 from ooboost.model.results import Results
 from ooboost.model.scorer import Scorer
 from ooboost.model.shortcuts import Shortcuts
@@ -37,6 +39,9 @@ from ooboost.store.encoding import Encoder, request_rows, role_numbers
 from ooboost.store.roles import Table, fit_request, reading_memory
 from ooboost.store.spool import Spool
 from ooboost.store.store import LABELS
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _FEW_ROWS = 256
 
@@ -55,6 +60,12 @@ class Model:
     @property
     def feature_names(self) -> list[str]:
         return [feature.name for feature in self.ensemble.schema.features]
+
+    @property
+    def levels(self) -> dict[str, list[str]]:
+        """Those of each categorical feature, as text."""
+        features = self.ensemble.schema.features
+        return {each.name: list(each.levels) for each in features if each.levels is not None}
 
     @property
     def objective(self) -> str:
@@ -89,6 +100,15 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         write_ensemble(self.ensemble, path)
+
+    def export(
+        self, path: PathLike, format: str | None = None, *, ignore_missing: bool = False
+    ) -> None:
+        """Writes the model for "xgboost" or "onnx". Unset, the format follows the path's ending.
+
+        With `ignore_missing`, only NaN is missing there, whatever training's `missing` was.
+        """
+        export(self.ensemble, path, format, ignore_missing)
 
     def truncate(self, n_rounds: int) -> Model:
         """A new model of the first rounds."""
@@ -138,6 +158,13 @@ class Model:
         stream = self._stream(table, output, keep, WRITER_MEMORY, resources)
         with showing_progress(params.verbose), contextlib.closing(stream):
             return results.write(stream, target, str(path), keep)
+
+    def expression(self, output: str = "response", **options: Any) -> pl.Expr:
+        """A Polars expression that scores each row. Several results a row make a struct."""
+        if (n_rounds := options.pop("n_rounds", None)) is not None:
+            return self.truncate(n_rounds).expression(output, **options)
+        score = functools.partial(self.predict, output=output, **options)
+        return score_expression(self.ensemble, output, options, score)
 
     def evaluate(self, data: Any, metrics: Any = None, **options: Any) -> dict[str, float]:
         """By name. `target` and other roles, as names or arrays, default to training's."""
@@ -202,8 +229,7 @@ class Model:
         return tree_table(self.ensemble)
 
     def _open(self, data: Any, output: str, params: Params, roles: dict[str, Any]) -> Table:
-        wanted = {"leaf": (), "rate": SHIFTS[:1]}.get(output, SHIFTS)
-        return open_for(data, self.ensemble.schema, params, roles, wanted)
+        return open_for(data, self.ensemble.schema, params, roles, shifts_for(output))
 
     @functools.cached_property
     def scorer(self) -> Scorer:

@@ -6,7 +6,7 @@ import textwrap
 from typing import Any
 
 from ooboost.errors import ParameterError
-from ooboost.model.descriptions import Line, spell_leaf, tree_title, walk_tree
+from ooboost.model.descriptions import Line, spell_leaf, spell_rows, tree_title, walk_tree
 from ooboost.model.ensemble import Ensemble
 from ooboost.plotting.canvas import BLUE, GREY, as_text, open_axes
 
@@ -46,5 +46,5 @@ def draw_tree(ensemble: Ensemble, index: int, depth: int, ax: Any) -> Any:
 
 def _caption(line: Line) -> str:
     condition = textwrap.wrap(line.condition, _LINE_WIDTH, max_lines=2, placeholder=" ...")
-    parts = [*condition, f"{line.n_rows:,} rows: {spell_leaf(line)}"]
+    parts = [*condition, f"{spell_rows(line)}: {spell_leaf(line)}"]
     return "\n".join(as_text(each, _LINE_WIDTH) for each in parts)
