@@ -11,7 +11,7 @@ from tests.tables import ROOT
 
 # A module may import its own layer and those below.
 LAYERS = [
-    {"cli", "flags", "__main__"},
+    {"cli", "__main__"},
     {"__init__", "estimators", "plotting"},
     {"api", "selection"},
     {"inspection"},

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import json
+import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import click
 
 import ooboost
-from ooboost.errors import OOBoostError, ParameterError
-from ooboost.flags import parameters, split_names
+from ooboost.cli.flags import parameters, read_json, split_names, typed_labels
+from ooboost.cli.invocation import Command, record, report, show
+from ooboost.errors import DataError, ParameterError, ResourceError
 from ooboost.params import (
     CV_GROUPS,
+    IMPORT_OPTIONS,
     INSPECT_GROUPS,
     MEASURED_ROLES,
     PREPARE_GROUPS,
@@ -24,40 +27,6 @@ from ooboost.params import (
     TUNE_GROUPS,
     settle,
 )
-from ooboost.signals import unwinding_on_signals
-from ooboost.spellings import suggest
-
-_INTERRUPTED = 130
-
-
-class _Command(click.Command):
-    """Ends a user's mistake with one message, and leaves tracebacks for our own."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.NoSuchOption as error:
-            known = [str(each.name) for each in self.params]
-            advice = suggest(error.option_name.lstrip("-").replace("-", "_"), known)
-            advice = advice.replace("_", "-").replace("mean '", "mean '--")
-            raise click.UsageError(f"No such option: {error.option_name}.{advice}", ctx) from None
-
-    def invoke(self, ctx: click.Context) -> Any:
-        # Arrow's own allocator holds on to tens of megabytes that it no longer uses.
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-        try:
-            with unwinding_on_signals():
-                from ooboost.resources import OWNS_PROCESS
-
-                token = OWNS_PROCESS.set(True)
-                ctx.call_on_close(lambda: OWNS_PROCESS.reset(token))
-                return super().invoke(ctx)
-        except OOBoostError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(2 if isinstance(error, ParameterError) else 1)
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            ctx.exit(_INTERRUPTED)
 
 
 def _data(paths: Sequence[str]) -> str | list[str]:
@@ -69,14 +38,11 @@ _first_rounds = click.option(
 )
 
 
-_keep = click.option(
-    "--keep",
-    multiple=True,
-    callback=split_names,
-    metavar="NAMES",
-    help="Columns to copy, such as ids.",
+_names = functools.partial(click.option, multiple=True, callback=split_names, metavar="NAMES")
+_keep = _names("--keep", help="Columns to copy, such as ids.")
+_model_out = click.option(
+    "-o", "--out", required=True, metavar="MODEL", help="The model file to write."
 )
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 def _check_model_output(out: str | None, other: str | None = None) -> None:
@@ -88,11 +54,25 @@ def _check_model_output(out: str | None, other: str | None = None) -> None:
         raise ParameterError(f"{other} is named for two outputs.")
 
 
-def _save(model: ooboost.Model, out: str, options: dict[str, Any]) -> None:
+def _save(model: ooboost.Model, out: str) -> None:
     model.save(out)
     if model.stopped_by == "memory":
-        raise click.ClickException(f"{out} holds only {model.n_rounds} rounds. Raise --memory.")
-    _report(f"Saved {model.n_rounds} rounds to {out}", options)
+        record({"model": out})
+        raise ResourceError(f"{out} holds only {model.n_rounds} rounds. Raise --memory.")
+    report(f"Saved {model.n_rounds} rounds to {out}", model=out)
+
+
+def _save_described(model: ooboost.Model, out: str) -> None:
+    last = model.n_rounds - 1
+    metrics = {
+        name: {metric: values[last] for metric, values in by_metric.items()}
+        for name, by_metric in model.history.items()
+        # A trial's rounds are not the model's.
+        if name != "trial" and all(values[last] is not None for values in by_metric.values())
+    }
+    facts = {name: getattr(model, name) for name in ("objective", "n_rounds", "stopped_by")}
+    record(facts | {"metrics": metrics, "params": model.params})
+    _save(model, out)
 
 
 def _load(model: str, options: dict[str, Any]) -> ooboost.Model:
@@ -103,12 +83,14 @@ def _load(model: str, options: dict[str, Any]) -> ooboost.Model:
     return ooboost.load(model)
 
 
-def _report(message: str, options: dict[str, Any]) -> None:
-    if options["verbose"]:
-        click.echo(message, err=True)
+class _Commands(click.Group):
+    command_class = Command
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="ooboost")
 def main() -> None:
     """Gradient-boosted trees, trained straight from files larger than memory.
@@ -119,30 +101,27 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("data", nargs=-1, required=True)
-@click.option("-o", "--out", required=True, metavar="MODEL", help="The model file to write.")
+@_model_out
 @parameters(TRAIN_GROUPS)
 def train(data: Sequence[str], out: str, **options: Any) -> None:
     """Train a model on DATA."""
     _check_model_output(out)
-    options["valid"] = options["valid"] and _data(options["valid"])
-    _save(ooboost.train(_data(data), **options), out, options)
+    _save_described(ooboost.train(_data(data), **options), out)
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--out", metavar="MODEL", help="A file for the mean of the folds' models.")
 @click.option("--scores", metavar="FILE", help="A .parquet or .csv file for out-of-fold scores.")
 @_keep
-@_as_json
 @parameters(CV_GROUPS)
 def cv(
     data: Sequence[str],
     out: str | None,
     scores: str | None,
     keep: list[str] | None,
-    as_json: bool,
     **options: Any,
 ) -> None:
     """Cross-validate on DATA."""
@@ -157,83 +136,128 @@ def cv(
     elif keep:
         raise ParameterError("--keep is for the file of --scores.")
     found = cross_validate(_data(data), options, scores, keep or ())
-    click.echo(found.to_json() if as_json else found)
+    show(found)
     if out is not None:
-        _save(found.model, out, options)
+        _save(found.model, out)
     if scores is not None:
-        _report(f"Saved {found.predict_to(scores, keep or ()):,} rows to {scores}", options)
+        report(
+            f"Saved {found.predict_to(scores, keep or ()):,} rows to {scores}", scores_file=scores
+        )
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--out", metavar="MODEL", help="A file for the model with the best parameters.")
-@_as_json
 @parameters(TUNE_GROUPS)
-def tune(data: Sequence[str], out: str | None, as_json: bool, **options: Any) -> None:
+def tune(data: Sequence[str], out: str | None, **options: Any) -> None:
     """Search for the parameters that suit DATA. It needs Optuna."""
     _check_model_output(out, options["study"])
     found = ooboost.tune(_data(data), **options)
-    click.echo(found.to_json() if as_json else found)
+    show(found)
     if out is not None:
-        _save(found.model, out, options)
+        _save(found.model, out)
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--out", metavar="MODEL", help="A file for the model of the kept features.")
-@_as_json
 @parameters(SELECT_GROUPS)
-def select(data: Sequence[str], out: str | None, as_json: bool, **options: Any) -> None:
+def select(data: Sequence[str], out: str | None, **options: Any) -> None:
     """Find the features of DATA that are worth keeping."""
     _check_model_output(out)
     found = ooboost.select_features(_data(data), **options)
-    click.echo(found.to_json() if as_json else found)
+    show(found)
     if out is not None:
         if found.model is None:
-            raise click.ClickException("No feature was kept, so there is no model to save.")
-        _save(found.model, out, options)
+            raise DataError("No feature was kept, so there is no model to save.")
+        _save(found.model, out)
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--out", required=True, metavar="STORE", help="The folder to write.")
 @parameters(PREPARE_GROUPS)
 def prepare(data: Sequence[str], out: str, **options: Any) -> None:
     """Bin DATA into a store, to train on as often as you like."""
     with ooboost.prepare(_data(data), out, **options) as store:
-        _report(f"Saved {store.n_rows:,} rows to {out}", options)
+        report(f"Saved {store.n_rows:,} rows to {out}", store=out, n_rows=store.n_rows)
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("store")
 @click.argument("data", nargs=-1, required=True)
 @parameters([RESOURCES])
 def append(store: str, data: Sequence[str], **options: Any) -> None:
     """Add DATA to STORE, without binning the rest again."""
     with ooboost.open_store(store) as opened:
-        _report(str(opened.append(_data(data), **options)), options)
+        changes = opened.append(_data(data), **options)
+    report(str(changes), **dataclasses.asdict(changes))
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("store")
 @click.argument("data", nargs=-1)
 @parameters([RESOURCES])
 def update(store: str, data: Sequence[str], **options: Any) -> None:
     """Make STORE match its folder or glob, or from now on DATA."""
     with ooboost.open_store(store) as opened:
-        _report(str(opened.update(_data(data) or None, **options)), options)
+        changes = opened.update(_data(data) or None, **options)
+    report(str(changes), **dataclasses.asdict(changes))
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("model")
 @click.option("--n-rounds", type=int, required=True, metavar="N", help="The rounds to keep.")
-@click.option("-o", "--out", required=True, metavar="MODEL", help="The model file to write.")
+@_model_out
 def truncate(model: str, n_rounds: int, out: str) -> None:
     """Cut MODEL to its first rounds."""
-    ooboost.load(model).truncate(n_rounds).save(out)
+    _save_described(ooboost.load(model).truncate(n_rounds), out)
 
 
-@main.command(cls=_Command)
+@main.command()
+@click.argument("model")
+@click.option("-o", "--out", required=True, metavar="FILE", help="A .json or .onnx file.")
+@click.option(
+    "--format", "export_format", metavar="xgboost|onnx", help="Unset, it follows the file's ending."
+)
+@click.option(
+    "--ignore-missing", is_flag=True, help="Leave out the values of training's --missing."
+)
+@_first_rounds
+def export(
+    model: str, out: str, export_format: str | None, ignore_missing: bool, n_rounds: int | None
+) -> None:
+    """Write MODEL for XGBoost or for an ONNX runtime."""
+    loaded = ooboost.load(model)
+    loaded = loaded if n_rounds is None else loaded.truncate(n_rounds)
+    loaded.export(out, export_format, ignore_missing=ignore_missing)
+    record({"export": out, "features": loaded.feature_names, "levels": loaded.levels})
+
+
+@main.command("import")
+@click.argument("file")
+@_model_out
+@_names("--features", "feature_names", help="New names for all the features, in their order.")
+@_names("--classes", help="The labels that 0, 1 and so on stood for.")
+@click.option(
+    "--levels",
+    metavar="FILE",
+    callback=read_json,
+    help="JSON with a column's categories in the order of their codes, or their count.",
+)
+@parameters([], *(name for name in IMPORT_OPTIONS if name != "features"), "verbose")
+def import_(
+    file: str, out: str, feature_names: Any, classes: Any, verbose: bool, **options: Any
+) -> None:
+    """Make a model from XGBoost's JSON or LightGBM's text."""
+    _check_model_output(out)
+    labels = classes and typed_labels(classes)
+    _save_described(
+        ooboost.import_model(file, features=feature_names, classes=labels, **options), out
+    )
+
+
+@main.command()
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
 @click.option(
@@ -257,23 +281,22 @@ def predict(
 
     check_output(out, [model])
     n_rows = _load(model, options).predict_to(_data(data), out, keep or (), **options)
-    _report(f"Saved {n_rows:,} rows to {out}", options)
+    report(f"Saved {n_rows:,} rows to {out}", scores_file=out, n_rows=n_rows)
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
-@_as_json
 @_first_rounds
 @parameters(SCORE_GROUPS, *MEASURED_ROLES, "metrics")
-def evaluate(model: str, data: Sequence[str], as_json: bool, **options: Any) -> None:
+def evaluate(model: str, data: Sequence[str], **options: Any) -> None:
     """Print the metrics of MODEL on DATA."""
     found = _load(model, options).evaluate(_data(data), **options)
     lines = (f"{name}\t{value:.6g}" for name, value in found.items())
-    click.echo(json.dumps(found) if as_json else "\n".join(lines))
+    show("\n".join(lines), found)
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("data", nargs=-1, required=True)
 @click.option(
     "--against",
@@ -281,23 +304,20 @@ def evaluate(model: str, data: Sequence[str], as_json: bool, **options: Any) -> 
     metavar="REFERENCE",
     help="Data, a store or a model. Show how far each feature has drifted from it.",
 )
-@_as_json
 @click.option("--tree", type=int, metavar="N", help="Show that tree of a model, counted from 0.")
 @parameters(INSPECT_GROUPS)
-def inspect(
-    data: Sequence[str], against: Sequence[str], as_json: bool, tree: int | None, **options: Any
-) -> None:
+def inspect(data: Sequence[str], against: Sequence[str], tree: int | None, **options: Any) -> None:
     """Show how DATA is read, and what training on it needs. DATA may also be a model."""
     if tree is not None:
-        if against or as_json or len(data) > 1:
-            raise ParameterError("--tree is for one model, without --against or --json.")
-        click.echo(_load(data[0], options).tree_text(tree))
-        return
-    report = ooboost.inspect(_data(data), against=_data(against) or None, **options)
-    click.echo(report.to_json() if as_json else report)
+        if against or len(data) > 1:
+            raise ParameterError("--tree is for one model, without --against.")
+        text = _load(data[0], options).tree_text(tree)
+        show(text, {"tree": text})
+    else:
+        show(ooboost.inspect(_data(data), against=_data(against) or None, **options))
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("model")
 @click.argument("data", nargs=-1)
 @click.option("-o", "--out", required=True, metavar="FILE", help="The .html file to write.")
@@ -307,4 +327,4 @@ def inspect(
 def explain(model: str, data: Sequence[str], out: str, **options: Any) -> None:
     """Write a report on MODEL, as it does on DATA. It needs matplotlib."""
     ooboost.explain(_load(model, options), _data(data) or None, out, **options)
-    _report(f"Saved the report to {out}", options)
+    report(f"Saved the report to {out}", report=out)

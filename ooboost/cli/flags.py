@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import dataclasses
+import json
 import os
 import pkgutil
 import re
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -24,6 +27,26 @@ _XGBOOST_NAMES = ("binary:", "count:", "multi:", "rank:", "reg:")
 def split_names(_context: object, _option: object, given: Sequence[str]) -> list[str] | None:
     """Lists are repeated flags, or one CSV record, which lets a name with a comma be quoted."""
     return [name for record in csv.reader(given, skipinitialspace=True) for name in record] or None
+
+
+def read_json(_context: object, _option: object, path: str | None) -> Any:
+    try:
+        return None if path is None else json.loads(Path(path).expanduser().read_bytes())
+    except (OSError, ValueError) as error:
+        raise click.BadParameter(f"Cannot read {path} as JSON: {error}.") from None
+
+
+def typed_labels(texts: Sequence[Any]) -> list[Any]:
+    """Numbers or booleans if they all are, as a file's column would be read."""
+    with contextlib.suppress(ValueError):
+        labels = [json.loads(str(each).lower()) for each in texts]
+        if all(isinstance(each, int | float) for each in labels):
+            return labels
+    return list(texts)
+
+
+def _paths(_context: object, _option: object, given: Sequence[str]) -> Any:
+    return given[0] if len(given) == 1 else list(given) or None
 
 
 def _split_sentinels(_context: object, _option: object, given: Sequence[str]) -> Any:
@@ -89,7 +112,7 @@ def _option(field: dataclasses.Field[Any]) -> Callable[[Function], Function]:
     if check is checks.FLAG:
         return click.option(f"--{name}/--no-{name}", default=None, help=settings["help"])
     if field.name == "valid":
-        settings |= {"multiple": True, "metavar": "DATA", "callback": lambda *a: list(a[2]) or None}
+        settings |= {"multiple": True, "metavar": "DATA", "callback": _paths}
     elif field.name == "objective":
         settings |= {
             "callback": lambda *a: _import_function(a[2]),
