@@ -15,9 +15,19 @@ compile_flags = ["-O3", "-g1", "-ffp-contract=off", "-fno-trapping-math", "-fno-
 # Kernels view one buffer as several types, and no module uses every shared helper.
 compile_flags += ["-fno-strict-aliasing", "-Wno-unused-function"]
 if sys.platform == "darwin":
-    openmp_compile, openmp_link = ["-Xpreprocessor", "-fopenmp"], ["-lomp"]
+    # Apple's compiler has no OpenMP runtime, and Homebrew's lies off the usual paths.
+    prefixes = [
+        os.environ.get("LIBOMP_PREFIX"),
+        "/opt/homebrew/opt/libomp",
+        "/usr/local/opt/libomp",
+    ]
+    prefix = next((each for each in prefixes if each and Path(each).is_dir()), sys.prefix)
+    openmp_compile = ["-Xpreprocessor", "-fopenmp", f"-I{prefix}/include"]
+    openmp_link = ["-lomp", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
 else:
+    # Also on Windows, where the kernels' vector types need MinGW and not MSVC.
     openmp_compile = openmp_link = ["-fopenmp"]
+build_options = {"parallel": os.cpu_count()} | ({"compiler": "mingw32"} if os.name == "nt" else {})
 
 extensions = [
     Extension(
@@ -47,5 +57,5 @@ setup(
             "cdivision": True,
         },
     ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
+    options={"build_ext": build_options},
 )

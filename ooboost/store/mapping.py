@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+import sys
 import weakref
 from typing import IO, Any
 
@@ -27,7 +28,8 @@ class Mapping:
         elif file is not None:
             self._descriptor = os.dup(file.fileno())
             weakref.finalize(self, os.close, self._descriptor)
-            os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_SEQUENTIAL)
+            if sys.platform == "linux":
+                os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_SEQUENTIAL)
         self.bytes = np.frombuffer(memory, np.uint8)
         self.address = self.bytes.ctypes.data
 
@@ -42,7 +44,7 @@ class Mapping:
             return cls(np.zeros(n_bytes, np.uint8), n_bytes)
         with resources.scratch_file() as file, writing_to(resources.work_dir):
             # A full disk under a mapping would kill the process, so the space is claimed now.
-            os.posix_fallocate(file.fileno(), 0, n_bytes)
+            _claim_space(file, n_bytes)
             return cls(mmap.mmap(file.fileno(), n_bytes), resident_bytes, file)
 
     def is_resident(self, stop: int) -> bool:
@@ -57,6 +59,10 @@ class Mapping:
         if self.is_resident(stop):
             return
         start = max(start, self._resident)
+        if sys.platform != "linux":
+            start -= start % mmap.PAGESIZE
+            self._memory.madvise(mmap.MADV_WILLNEED, start, stop - start)
+            return
         # It only saves time, and some file systems refuse it.
         with contextlib.suppress(OSError), open(os.devnull, "wb", buffering=0) as nowhere:
             while size := os.sendfile(nowhere.fileno(), self._descriptor, start, stop - start):
@@ -67,3 +73,11 @@ class Mapping:
         if not self.is_resident(min(stop + FAULT_SPAN, len(self._memory))):
             start = max(self._resident, (start // FAULT_SPAN - 1) * FAULT_SPAN)
             self._memory.madvise(mmap.MADV_DONTNEED, start, stop + 2 * FAULT_SPAN - start)
+
+
+def _claim_space(file: IO[bytes], n_bytes: int) -> None:
+    if sys.platform == "linux":
+        os.posix_fallocate(file.fileno(), 0, n_bytes)
+    else:
+        file.writelines(bytes(min(MIB, n_bytes - done)) for done in range(0, n_bytes, MIB))
+        file.flush()
