@@ -10,7 +10,8 @@
 #else
 #define OOB_WIDEST
 #endif
-#if defined(__x86_64__) && defined(__GLIBC__)
+/* Clang refuses to clone a function that Cython has marked as perhaps unused. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 #define OOB_DISPATCHED __attribute__((target_clones(OOB_WIDEST "avx2", "default")))
 #else
 #define OOB_DISPATCHED
