@@ -78,7 +78,7 @@ class Command(click.Command):
         results: dict[str, Any] = {}
         if ctx.params.pop("as_json"):
             ctx.meta[_RESULTS] = results
-        status = 0
+        status: Any = 0
         try:
             with unwinding_on_signals():
                 self._run(ctx)
@@ -91,6 +91,9 @@ class Command(click.Command):
             click.echo("Interrupted.", err=True)
             results |= _describe(KeyboardInterrupt.__name__, "Interrupted.")
             status = _INTERRUPTED
+        except SystemExit as ending:
+            results |= _describe(SystemExit.__name__, "Terminated.")
+            status = ending.code
         if _RESULTS in ctx.meta:
             click.echo(json.dumps(results))
         ctx.exit(status)
