@@ -39,6 +39,7 @@ cdef struct Recipe:
     bint is_first_order
     const double* centers
     uint64_t key
+    int64_t n_before  # rows that other shards have, which draws count too
     const double* chances
     int most_times  # 0 where no row is drawn uniformly
     double sure_size
@@ -50,7 +51,7 @@ cdef struct Recipe:
 
 def compute_gradients(
     recipe, sample, page_records, int64_t n_outputs, margins, labels, weights,
-    float[::1] gradients, int n_threads, parts=None, fold=None,
+    float[::1] gradients, int n_threads, parts=None, fold=None, int64_t n_before=0,
 ):
     """Writes (gradient, hessian) pairs. Returns spreads, as [thread, output, which, column].
 
@@ -66,7 +67,7 @@ def compute_gradients(
     chances = sample.chances
     cdef Recipe job = Recipe(
         recipe.rule, recipe.setting, recipe.positive_weight, recipe.is_first_order,
-        NULL, draw(sample.key, 0), <double*>first_record(chances, 8),
+        NULL, draw(sample.key, 0), n_before, <double*>first_record(chances, 8),
         len(chances) * (sample.is_partial and not sample.sure_size), sample.sure_size,
         sample.hessian_worth, NULL, 0, 0,
     )
@@ -109,6 +110,7 @@ cdef dispatched compute_block(
         weigh(&rows, job.positive_weight, weights)
     if job.parts != NULL:
         mask(job.parts + first_row, job.held, job.stop, size, weights)
+    first_row += job.n_before
     for row in range(job.most_times):
         chances[row] = job.chances[row]
     if job.most_times > 1:

@@ -62,12 +62,13 @@ cdef class DistinctValues:
     cdef readonly object tallies
     cdef Tally[::1] tally_at
     cdef int64_t limit, n_features
-    cdef bint is_out_of_memory
+    # With `keeps_order`, a table is followed by the rank at which each slot's value came.
+    cdef bint is_out_of_memory, keeps_order
 
-    def __init__(self, n_features, limit):
+    def __init__(self, n_features, limit, keeps_order=False):
         self.tally_at = self.tallies = np.zeros(n_features, TALLY)
         self.tallies["lowest"], self.tallies["highest"] = INT64_MAX, INT64_MIN
-        self.limit, self.n_features = limit, n_features
+        self.limit, self.n_features, self.keeps_order = limit, n_features, keeps_order
 
     def __dealloc__(self):
         cdef int64_t feature
@@ -87,22 +88,39 @@ cdef class DistinctValues:
         if self.is_out_of_memory:
             raise MemoryError
 
+    def absorb(self, tallies, const double[::1] values):
+        """Goes on as if it had been given the later rows that another one has found these in."""
+        cdef const int32_t[:] sizes = tallies["n_distinct"]
+        cdef int64_t feature, start = 0
+        cdef Tally* tally
+        for feature in range(self.n_features):
+            tally = &self.tally_at[feature]
+            if sizes[feature] and tally.n_distinct < self.limit:
+                self.insert(tally, &values[start], sizes[feature], SPARSE_SPREAD)
+            start += sizes[feature]
+        if self.is_out_of_memory:
+            raise MemoryError
+        merges = {"lowest": np.minimum, "highest": np.maximum}
+        for name in ("n_seen", "n_zeros", "n_missing", *merges):
+            self.tallies[name] = merges.get(name, np.add)(self.tallies[name], tallies[name])
+
     def ranges(self):
         """Each feature's lowest and highest value, or NaN where it has none."""
         keys = np.column_stack([self.tallies["lowest"], self.tallies["highest"]])
         return np.where(keys < 0, keys ^ INT64_MAX, keys).view(np.float64)
 
     def values(self):
-        """Feature after feature, each in no set order."""
+        """Feature after feature, each in no set order unless that is kept."""
         keys = np.empty(self.tallies["n_distinct"].sum(), np.int64)
         cdef int64_t[::1] view = keys
-        cdef int64_t feature, slot, size = 0
+        cdef int64_t feature, slot, n_slots, first, size = 0
         cdef const int64_t* table
         for feature in range(self.n_features):
-            table = <const int64_t*>self.tally_at[feature].table
-            for slot in range(1 << self.tally_at[feature].bits if table != NULL else 0):
+            table, first = <const int64_t*>self.tally_at[feature].table, size
+            n_slots = 1 << self.tally_at[feature].bits if table != NULL else 0
+            for slot in range(n_slots):
                 if table[slot] != VACANT:
-                    view[size] = table[slot]
+                    view[first + table[n_slots + slot] if self.keeps_order else size] = table[slot]
                     size += 1
         return keys.view(np.float64)
 
@@ -142,6 +160,8 @@ cdef class DistinctValues:
             slot = find_slot(tally, key)
             if slot[0] != key:
                 slot[0] = key
+                if self.keeps_order:
+                    slot[1 << tally.bits] = tally.n_distinct
                 tally.n_distinct += 1
                 if tally.n_distinct == self.limit:
                     return
@@ -152,17 +172,21 @@ cdef class DistinctValues:
     cdef bint grow(self, Tally* tally, int64_t spread) noexcept nogil:
         cdef int64_t* old = <int64_t*>tally.table
         cdef int64_t slot, old_size = 1 << tally.bits if old != NULL else 0
+        cdef int64_t* place
         cdef int32_t bits = tally.bits + 1
         while 1 << bits < 2 * spread:
             bits += 1
-        cdef int64_t* table = <int64_t*>malloc(<size_t>8 << bits)
+        cdef int64_t* table = <int64_t*>malloc(<size_t>8 << bits + self.keeps_order)
         if table == NULL:
             self.is_out_of_memory, tally.n_distinct = True, self.limit
             return False
         memset(table, VACANT, <size_t>8 << bits)
         tally.table, tally.bits = <uint64_t>table, bits
         for slot in range(old_size):
-            find_slot(tally, old[slot])[0] = old[slot]
+            place = find_slot(tally, old[slot])
+            place[0] = old[slot]
+            if self.keeps_order:
+                place[1 << bits] = old[old_size + slot]
         free(old)
         return True
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ooboost.boosting.job import opening_job
+from ooboost.boosting.opening import opening_job
 from ooboost.boosting.trials import train_job
 from ooboost.boosting.watching import Round
 from ooboost.errors import ParameterError
@@ -12,7 +12,7 @@ from ooboost.files import PathLike
 from ooboost.inspection.subjects import inspect
 from ooboost.model.exchange.importing import import_model
 from ooboost.model.model import Model, load
-from ooboost.params import PREPARE_GROUPS, TRAIN_GROUPS, settle
+from ooboost.params import PREPARE_GROUPS, TRAIN_GROUPS, asks_for_cluster, settle
 from ooboost.progress import showing_progress
 from ooboost.resources import Resources
 from ooboost.store.changes import Changes
@@ -54,5 +54,10 @@ def train(data: Any, target: Any = None, **options: Any) -> Model:
 
     docs/parameters.md lists the options.
     """
-    with opening_job(data, {"target": target, **options}, TRAIN_GROUPS, "train") as job:
+    opener = None
+    if asks_for_cluster(options):
+        from ooboost.distributed.opening import ClusterOpener
+
+        opener = ClusterOpener
+    with opening_job(data, {"target": target, **options}, TRAIN_GROUPS, "train", opener) as job:
         return Model(train_job(job))

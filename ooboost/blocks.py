@@ -63,6 +63,7 @@ class Visit(Protocol):
         """Does the work on each share of the rows, in order. A block lasts until the next.
 
         With `apart`, any block may be a share of its own, and threads may take several at once.
+        The work may be pickled, so it must not refer to whatever holds the rows.
         """
 
 

@@ -30,6 +30,10 @@ class ResourceError(OOBoostError, RuntimeError):
     """There is too little memory or disk, or an output cannot be written."""
 
 
+class RowsLostError(ResourceError):
+    """A worker has gone, and its share of the rows with it."""
+
+
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that suggests the nearest known name, or nothing when none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)

@@ -20,7 +20,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa:
 from sklearn.utils import multiclass, validation  # noqa: E402
 
 # `fit` takes the roles and `valid`, and a frame or an array needs no reading options.
-_GROUPS = set(params.TRAIN_GROUPS) - {params.READING, params.CONTINUING}
+_GROUPS = set(params.TRAIN_GROUPS) - {params.READING, params.CONTINUING, params.CLUSTER}
 _LEFT_OUT = {*params.ROLES, "positive_label", "valid", "valid_where"}
 _DEFAULTS: dict[str, Any] = {
     **{each.name: None for each in params.fields_of(_GROUPS) if each.name not in _LEFT_OUT},

@@ -14,17 +14,17 @@ from ooboost.spellings import OTHER_VALUES, suggest
 
 COLUMNS, READING, BINS, LOSS, ENSEMBLE = "Columns", "Reading", "Bins", "Loss", "Ensemble"
 TREES, SAMPLING, WATCHING, RESOURCES = "Trees", "Sampling", "Watching", "Resources"
-CONTINUING, DEVICE = "Continuing", "Device"
+CONTINUING, DEVICE, CLUSTER = "Continuing", "Device", "Cluster"
 FOLDS, TUNING, SELECTING = "Folds", "Tuning", "Selecting"
 
 TRAIN_GROUPS = (
     *(COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, SAMPLING),
-    *(WATCHING, CONTINUING, DEVICE, RESOURCES),
+    *(WATCHING, CONTINUING, DEVICE, CLUSTER, RESOURCES),
 )
 PREPARE_GROUPS = (COLUMNS, READING, BINS, RESOURCES)
 INSPECT_GROUPS = (COLUMNS, READING, BINS, LOSS, ENSEMBLE, TREES, SAMPLING, RESOURCES)
 SCORE_GROUPS = (READING, RESOURCES)
-CV_GROUPS = (*(each for each in TRAIN_GROUPS if each != CONTINUING), FOLDS)
+CV_GROUPS = (*(each for each in TRAIN_GROUPS if each not in (CONTINUING, CLUSTER)), FOLDS)
 TUNE_GROUPS, SELECT_GROUPS = (*CV_GROUPS, TUNING), (*CV_GROUPS, SELECTING)
 ALL_GROUPS = (*TRAIN_GROUPS, FOLDS, TUNING, SELECTING)
 
@@ -255,6 +255,12 @@ class Params:
     device_memory: int | None = _param(DEVICE, None, checks.SIZE,
         "The bound on the GPU's memory. Unset, 80% of what is free.")
 
+    client: Any = _param(CLUSTER, None, checks.CLIENT,
+        "The Dask cluster whose workers share the files.")
+    workers: int | None = _param(CLUSTER, None, whole(1, 10_000),
+        "How many of the cluster's workers to use. Without client, it starts so many on this "
+        "machine.")
+
     memory: int | None = _param(RESOURCES, None, checks.SIZE,
         "The bound on peak resident memory; 1GB is 1024MB. Unset, half of what is free.")
     work_dir: str | None = _param(RESOURCES, None, checks.PATH,
@@ -313,6 +319,10 @@ def kept_params(params: Params) -> dict[str, Any]:
     kept = params.of_groups(BINS, ENSEMBLE, TREES, SAMPLING)
     kept |= {name: getattr(params, name) for name in ("scale_pos_weight", *LOSS_SETTINGS.values())}
     return kept | {"metrics": [each for each in params.metrics if isinstance(each, str)]}
+
+
+def asks_for_cluster(options: Mapping[str, Any]) -> bool:
+    return any(options.get(field.name) is not None for field in fields_of([CLUSTER]))
 
 
 def fields_of(groups: Collection[str]) -> list[dataclasses.Field[Any]]:

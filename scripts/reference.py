@@ -21,7 +21,8 @@ _JOBS = {
     "tune": params.TUNE_GROUPS,
     "select_features": params.SELECT_GROUPS,
     "prepare": params.PREPARE_GROUPS,
-    **dict.fromkeys(("predict", "predict_to", "evaluate", "explain"), params.SCORE_GROUPS),
+    "predict_to": (*params.SCORE_GROUPS, params.CLUSTER),
+    **dict.fromkeys(("predict", "evaluate", "explain"), params.SCORE_GROUPS),
 }
 
 

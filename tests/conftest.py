@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
@@ -18,3 +21,12 @@ def one_thread():
     """For tests of many small trees, whose threads would wait on those of the other worker."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def loopback_only():
+    """The start of a command that can reach no other machine."""
+    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode:
+        pytest.skip("a network namespace is needed, so that only loopback can be reached")
+    return isolated

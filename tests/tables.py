@@ -9,7 +9,8 @@ import pytest
 import ooboost
 import ooboost.params
 from ooboost.boosting import plan
-from ooboost.boosting.booster import Booster
+from ooboost.boosting.job import Job
+from ooboost.boosting.site import Site
 from ooboost.growing import streamed
 from ooboost.objectives import choose_objective
 from ooboost.params import TRAIN_GROUPS, settle
@@ -106,7 +107,8 @@ def stream_from(monkeypatch, n_nodes):
 def make_booster(store, **options):
     params = settle(options, TRAIN_GROUPS, "train")
     chosen = choose_objective(store.schema.target, params)
-    return Booster(store, {}, chosen, params, Resources(params))
+    resources = Resources(params)
+    return Job(store, {}, chosen, params, resources, Site(resources)).booster()
 
 
 def margins_of(shard):

@@ -15,10 +15,11 @@ LAYERS = [
     {"__init__", "estimators", "plotting"},
     {"api", "selection"},
     {"inspection"},
+    {"distributed"},
     {"boosting"},
     {"growing"},
     {"model"},
-    {"store"},
+    {"cluster", "store"},
     {"readers"},
     {"blocks", "checks", "errors", "files", "metrics", "objectives", "params", "progress"}
     | {
@@ -61,7 +62,7 @@ def test_imports_run_one_way_and_never_reach_a_peer():
         ("import ooboost.cli", "numpy pyarrow"),
         (
             "import numpy, ooboost; x = numpy.eye(9); m = ooboost.train(x, x[0]); m.predict(x)",
-            "pandas polars cupy matplotlib optuna sklearn",
+            "pandas polars cupy matplotlib optuna sklearn onnx distributed",
         ),
     ],
 )

@@ -16,4 +16,5 @@ def compute_gradients(
     n_threads: int,
     parts: _Array | None = None,
     fold: Any = None,
+    n_before: int = 0,
 ) -> _Array: ...

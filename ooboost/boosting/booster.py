@@ -7,20 +7,21 @@ import dataclasses
 import functools
 import itertools
 import math
+import secrets
 import weakref
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ooboost.blocks import Visit
-from ooboost.boosting.checkpoint import Checkpoint, sign_rows
+from ooboost.boosting.checkpoint import sign_rows
 from ooboost.boosting.folds import Folding
 from ooboost.boosting.methods import METHODS, Boosting, refits_leaves
-from ooboost.boosting.plan import open_shards, tree_memory
-from ooboost.boosting.starts import Start
+from ooboost.boosting.plan import tree_memory
 from ooboost.boosting.watching import Measures, Round, Watcher, call_back, view_of
-from ooboost.errors import DataError, ResourceError
+from ooboost.errors import DataError, ResourceError, RowsLostError
 from ooboost.groups import check_groups
 from ooboost.growing.constraints import Constraints
 from ooboost.growing.grower import Grower, TreeTooLargeError
@@ -29,15 +30,18 @@ from ooboost.metrics.catalog import choose_metrics, name_of, uses_groups
 from ooboost.metrics.measuring import measure
 from ooboost.model.averaging import average
 from ooboost.model.dropouts import DROPOUT, round_weights
-from ooboost.model.ensemble import Ensemble, cut_history
+from ooboost.model.ensemble import Ensemble, cut_history, write_ensemble
 from ooboost.model.model import Model
 from ooboost.model.profile import MOST_PROFILED_FEATURES, Profile, make_profile
 from ooboost.model.tree import Forest
-from ooboost.objectives import Loss, Objective
-from ooboost.params import Params, kept_params
+from ooboost.objectives import Loss
+from ooboost.params import kept_params
 from ooboost.progress import Progress, logger
-from ooboost.resources import Resources, format_size
+from ooboost.resources import format_size
 from ooboost.store.store import CODES, Store
+
+if TYPE_CHECKING:
+    from ooboost.boosting.job import Job
 
 _UNFINISHED = "interruption"
 # The name in a history of the rows that folds hold out. For several, it has their mean.
@@ -64,72 +68,27 @@ class Curve(NamedTuple):
 class Booster:
     """With folds, each has a model of its own, and they take turns at each round."""
 
-    def __init__(
-        self,
-        store: Store,
-        valid: Mapping[str, Store],
-        objective: Objective,
-        params: Params,
-        resources: Resources,
-        start: Start | None = None,
-        checkpoint: Checkpoint | None = None,
-        folding: Folding | None = None,
-        is_trial: bool = False,
-        memory_a_round: float = 0,
-    ) -> None:
-        """A trial lets go of its trees, since only its measures are wanted.
-
-        `memory_a_round` is what one fold's trees take, if that is known.
-        """
-        self._schema, self._objective, self._params = store.schema, objective, params
-        self._resources, self._checkpoint, n_threads = resources, checkpoint, resources.n_threads
-        has_groups = all(each.schema.group for each in (store, *valid.values()))
-        self._metrics = metrics = choose_metrics(
-            objective, params.metrics, has_groups, params.booster
-        )
-        constraints = Constraints(store.schema.features, params)
-        self._folding, self._folds = folding, folding.folds if folding else []
+    def __init__(self, job: Job, folding: Folding | None = None, is_trial: bool = False) -> None:
+        """A trial lets go of its trees if it can, since only its measures are wanted."""
+        self._job, self._folding, self._folds = job, folding, folding.folds if folding else []
+        store, params, checkpoint = job.store, job.params, job.checkpoint
+        self._schema, self._objective, self._params = store.schema, job.objective, params
+        self._resources, self._checkpoint, self._site = job.resources, checkpoint, job.site
+        has_groups = all(each.schema.group for each in (store, *job.valid.values()))
+        self._metrics = choose_metrics(job.objective, params.metrics, has_groups, params.booster)
         self._fold_names = [f"fold_{each.number + 1}" for each in self._folds if self._folds[1:]]
-        self._drops_trees = is_trial and params.booster != "dart"
-        planned = dataclasses.replace(params, n_estimators=1) if self._drops_trees else params
-        known_model = int(memory_a_round * planned.n_rounds * max(1, len(self._folds)))
-        self._plan, shards = open_shards(
-            [store, *valid.values()], objective, planned, resources, len(self._folds), known_model
-        )
-        self.shard, named = shards[0], dict(zip(valid, shards[1:], strict=True))
-        self._watched = watched = named or ({"train": self.shard} if params.metrics else {})
-        ranked = dict(watched if uses_groups(metrics) else {})
-        ranked |= {"train": self.shard} if objective.loss is Loss.lambdarank else {}
-        for name, shard in ranked.items():
-            check_groups(shard.visit, f"the {name} rows")
-        # Such a tree grows in the units of gradients, so the limit waits for its final values.
-        own = (
-            dataclasses.replace(params, max_delta_step=0.0)
-            if refits_leaves(params, objective)
-            else params
-        )
-        growing = (constraints, objective.n_outputs, own, self._plan.room, n_threads)
-        grower = Grower(self.shard, store.bins, *growing)
+        self._weighs_trees = is_trial and params.booster != "dart"
+        self._drops_trees = self._weighs_trees and not job.site.may_lose_rows
         self._profile: Profile | None = None
         self._n_nodes = self._dropped_memory = 0
-        self._survey_rows(store, list(valid), grower)
-        if folding is not None:
-            folding.deal(self.shard)
-        method = METHODS.get(params.booster, Boosting)
-        self._methods = [
-            method(shards, grower, constraints, objective, params, n_threads)
-            for _ in range(len(self._folds) or 1)
-        ]
-        if start is None:
-            for each in self._in_turn():
-                each.begin(bool(store.schema.offset or store.schema.exposure))
-        else:
-            for margins, shard in zip(start.margins, shards, strict=True):
-                margins.fill(shard)
-            self._methods[0].take_over(start.ensemble)
+        self._site.surviving(self._start)
+
+    def _start(self) -> None:
+        params, start, checkpoint = self._params, self._job.start, self._checkpoint
+        self._methods = self._open_rows(is_first=True)
         # Through a proxy, so that dropping the booster frees its rows at once.
         own_measure = functools.partial(Booster._measure, weakref.proxy(self))
-        self._watcher = Watcher(own_measure, metrics, params.early_stopping_rounds)
+        self._watcher = Watcher(own_measure, self._metrics, params.early_stopping_rounds)
         self._stage = _Stage(len(self._methods[0].rounds), params.learning_rate)
         if start is not None:
             self._watcher.carry_on(start.ensemble.history, self._stage.n_rounds)
@@ -138,8 +97,59 @@ class Booster:
             self._resume(checkpoint.saved)
         self._n_earlier = self._stage.n_rounds
 
-    def _in_turn(self) -> Iterator[Boosting]:
-        for fold, method in itertools.zip_longest(self._folds, self._methods):
+    def _open_rows(self, is_first: bool) -> list[Boosting]:
+        """Each fold's method, with the margins that the job starts from."""
+        job, params, objective, n_folds = self._job, self._params, self._objective, len(self._folds)
+        planned = dataclasses.replace(params, n_estimators=1) if self._drops_trees else params
+        known_model = int(job.memory_a_round * planned.n_rounds * max(1, n_folds))
+        stores = [job.store, *job.valid.values()]
+        plan, shards = self._site.open_shards(stores, objective, planned, n_folds, known_model)
+        self.shard, named = shards[0], dict(zip(job.valid, shards[1:], strict=True))
+        self._watched = named or ({"train": self.shard} if params.metrics else {})
+        own = params
+        if refits_leaves(params, objective):
+            # Such a tree grows in the units of gradients, so the limit waits for its final values.
+            own = dataclasses.replace(params, max_delta_step=0.0)
+        constraints = Constraints(job.store.schema.features, params)
+        growing = (constraints, objective.n_outputs, own, plan.room, self._resources.n_threads)
+        grower = Grower(self.shard, job.store.bins, *growing)
+        if is_first:
+            self._model_bytes = plan.model_bytes
+            self._check_groups()
+            self._survey_rows(job.store, list(job.valid), grower)
+        if self._folding is not None:
+            self._folding.deal(self.shard)
+        method = METHODS.get(params.booster, Boosting)
+        methods = [
+            method(shards, grower, constraints, objective, params, self._site.n_threads)
+            for _ in range(n_folds or 1)
+        ]
+        if job.start is None:
+            for each in self._in_turn(methods):
+                each.begin(bool(self._schema.offset or self._schema.exposure))
+        else:
+            for margins, shard in zip(job.start.margins, shards, strict=True):
+                margins.fill(shard)
+            methods[0].take_over(job.start.ensemble)
+        return methods
+
+    def _reopen_rows(self) -> None:
+        """After some were lost. The others may have half a round in their margins."""
+        methods, n_rounds = self._open_rows(is_first=False), self._stage.n_rounds
+        if n_rounds > len(methods[0].rounds):
+            so_far = self._ensembles(n_rounds, _UNFINISHED, n_rounds)
+            for method, ensemble in zip(self._in_turn(methods), so_far, strict=True):
+                method.catch_up(ensemble)
+        self._methods = methods
+
+    def _check_groups(self) -> None:
+        ranked = dict(self._watched if uses_groups(self._metrics) else {})
+        ranked |= {"train": self.shard} if self._objective.loss is Loss.lambdarank else {}
+        for name, shard in ranked.items():
+            check_groups(shard.visit, f"the {name} rows")
+
+    def _in_turn(self, methods: list[Boosting]) -> Iterator[Boosting]:
+        for fold, method in itertools.zip_longest(self._folds, methods):
             if fold is not None:
                 self.shard.turn_to(fold)
             yield method
@@ -147,20 +157,21 @@ class Booster:
     def _measure_rows(self, shard: Shard, method: Boosting, n_rounds: int) -> dict[str, float]:
         held = (True, self._folding.positive_weight) if self._folding else (False, 1.0)
         view = view_of(shard, self._objective, method.origin.intercept, n_rounds, *held)
-        return measure(self._metrics, self._objective, view, self._resources.n_threads)
+        return measure(self._metrics, self._objective, view, self._site.n_threads)
 
-    def _take_turns(self) -> None:
+    def _play_round(self) -> None:
         """A fold is measured in its own turn, while its margins are at hand."""
         self._by_fold: list[dict[str, float]] = []
-        for method in self._in_turn():
+        for method in self._in_turn(self._methods):
             method.boost(self._stage.learning_rate)
             if not self._folds:
-                return
+                break
             try:
                 self._by_fold.append(self._measure_rows(self.shard, method, len(method.rounds)))
             except DataError as error:
                 rows = f"the rows that fold {len(self._by_fold) + 1} holds out"
                 raise DataError(f"Cannot measure {rows}. {error}") from None
+        self._watcher.end_round()
 
     def _measure(self, n_rounds: int) -> Measures:
         if not self._folds:
@@ -174,7 +185,7 @@ class Booster:
 
     def held_out(self) -> Iterator[Visit]:
         """After `run`, and only once: each fold's rows in turn, with their best round's margins."""
-        for method in self._in_turn():
+        for method in self._in_turn(self._methods):
             method.rewind(self._watcher.best_round)
             yield view_of(
                 self.shard, self._objective, method.origin.intercept, self._watcher.best_round
@@ -224,10 +235,12 @@ class Booster:
         watcher = self._watcher
         try:
             stopped_by = self._boost(stage)
-        except BaseException:
+        except BaseException as error:
             # The cause of the stop matters more than a failure to save.
             with contextlib.suppress(ResourceError):
                 self._save()
+                if isinstance(error, RowsLostError):
+                    error.args = (f"{error}{self._rescue()}",)
             raise
         self._save()
         if stopped_by == "memory":
@@ -267,20 +280,20 @@ class Booster:
                     return "callback"
                 if watcher.n_rounds == self._last_round:
                     return "n_estimators"
-                if model_bytes > self._plan.model_bytes:
+                if model_bytes > self._model_bytes:
                     return "memory"
                 try:
-                    self._take_turns()
+                    self._site.surviving(self._play_round, self._reopen_rows)
                 except TreeTooLargeError:
                     if watcher.n_rounds == self._n_earlier:
                         raise
                     return "memory"
-                for method in self._methods if self._drops_trees else ():
+                for method in self._methods if self._weighs_trees else ():
                     self._n_nodes += sum(len(tree.nodes) for tree in method.rounds[-1])
                     self._dropped_memory += sum(map(tree_memory, method.rounds[-1]))
-                    method.rounds[-1].clear()
+                    if self._drops_trees:
+                        method.rounds[-1].clear()
                 model_bytes += self._round_memory(-1)
-                watcher.end_round()
                 self._stage = self._call_back(watcher.n_rounds)
                 progress.advance(1, note=watcher.describe(watcher.n_rounds, self._fold_names))
                 if self._checkpoint is not None and self._checkpoint.is_due:
@@ -301,6 +314,20 @@ class Booster:
         if self._checkpoint is not None and n_rounds > self._n_earlier:
             stopped_by = "callback" if is_called_off else _UNFINISHED
             self._checkpoint.save(lambda: self._ensembles(n_rounds, stopped_by, n_rounds)[0])
+
+    def _rescue(self) -> str:
+        """Says where the finished rounds are, having saved them if no checkpoint has."""
+        n_rounds = self._stage.n_rounds
+        if self._checkpoint is not None:
+            return f" Run the job again to go on from round {n_rounds} of its checkpoint."
+        if n_rounds == self._n_earlier:
+            return ""
+        path = Path(self._resources.work_dir, f"ooboost-rescued-{secrets.token_hex(4)}.oob")
+        write_ensemble(self._ensembles(n_rounds, _UNFINISHED, n_rounds)[0], path)
+        return (
+            f" The first {n_rounds} rounds are saved in {path}. Go on with that as init_model, and "
+            f"n_estimators={self._last_round - n_rounds}."
+        )
 
     def _ensembles(self, n_rounds: int, stopped_by: str, n_measured: int) -> list[Ensemble]:
         kept = kept_params(self._params)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
 import time
@@ -27,7 +26,7 @@ from ooboost.store.roles import Table
 from ooboost.store.sources import locations
 from ooboost.store.store import Store
 
-VERSION = 1
+VERSION = 2
 
 _JOB, _LOCK, _MODEL, _STORE = "ooboost.checkpoint", "checkpoint.lock", "model.oob", "store"
 _LEAST_SECONDS_BETWEEN = 1.0
@@ -35,7 +34,16 @@ _LEAST_SECONDS_BETWEEN = 1.0
 _MOST_SHARE_OF_TIME = 0.01
 # These may differ between a job's runs. The data is compared by its content.
 _FREE = {"n_estimators", "valid", "init_model", "checkpoint"}
-_FREE |= {"memory", "work_dir", "n_threads", "verbose", "device", "device_memory"}
+_FREE |= {
+    "memory",
+    "work_dir",
+    "n_threads",
+    "verbose",
+    "device",
+    "device_memory",
+    "client",
+    "workers",
+}
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -49,12 +57,9 @@ def digest(parts: Iterable[Any]) -> str:
 
 def sign_rows(store: Store, valid_names: list[str], sums: Any, params: Params) -> str:
     """Whatever the rows' files or pages. `sums` is what `sum_bins` gives for the key 0."""
-    outline = store.schema.to_json()
-    if outline["time"] is None:
-        del outline["time"]  # Checkpoints are older than that role.
-    parts: list[Any] = [outline, valid_names, store.bins.cuts, sums]
+    parts: list[Any] = [store.schema.to_json(), valid_names, store.bins.cuts, sums]
     parts += [store.sign_values()] if params.tree_method == "exact" else []
-    return digest(itertools.chain(parts, store.numbers_in_order()))
+    return digest([*parts, np.sum(store.gather(Store.sign_numbers), axis=0)])
 
 
 def describe_job(params: Params, earlier: Ensemble | None) -> dict[str, Any]:
@@ -111,6 +116,11 @@ class Checkpoint:
         own, self._trials = None, {}
         if self.saved is not None or (folder / _JOB).exists():
             with reading_archive(folder / _JOB, "checkpoint", VERSION) as (header, _):
+                if header["version"] < VERSION and self.saved is not None:
+                    raise FormatError(
+                        f"The checkpoint {folder} is of an earlier release. Give its {_MODEL} as "
+                        "init_model, with the rounds that are left and a new checkpoint."
+                    )
                 # A parameter that is newer than the checkpoint had its default then.
                 own = describe_job(Params(n_estimators=1), None) | header["job"]
                 self._rows, self._trials = header["rows"], dict(header.get("trials", {}))

@@ -19,7 +19,7 @@ from ooboost.growing.shard import Shard
 from ooboost.metrics.catalog import uses_groups
 from ooboost.objectives import Loss, Objective
 from ooboost.params import Params
-from ooboost.store.store import Store
+from ooboost.store.store import LABELS, Store
 
 # Groups are dealt by their hash's bucket, so that any number of them takes the same memory.
 _BUCKETS = 1 << 16
@@ -109,9 +109,8 @@ def plan_folds(store: Store, objective: Objective, params: Params, n_parts: int)
     elif split == "group":
         n_parts, dealer = _by_group(store, n_parts, key)
     else:
-        n_strata = len(objective.classes) if split == "stratified" else 1
         n_parts = min(n_parts, store.n_rows)
-        dealer = _by_stratum(n_strata, n_parts, key)
+        dealer = _by_stratum(store, objective if split == "stratified" else None, n_parts, key)
     if n_parts < 2:
         raise TooFewRowsError(f"There is only one {unit_of(split)}, so nothing can be held out.")
     folds = [Fold(part, part, n_parts) for part in range(n_parts)]
@@ -120,8 +119,19 @@ def plan_folds(store: Store, objective: Objective, params: Params, n_parts: int)
     return Folding(split, n_parts, folds, dealer)
 
 
-def _by_stratum(n_strata: int, n_parts: int, key: int) -> Dealer:
+def _by_stratum(store: Store, classes: Objective | None, n_parts: int, key: int) -> Dealer:
     """Each run of as many of a stratum's rows as there are parts gets them all, in some order."""
+    n_strata = len(classes.classes) if classes else 1
+
+    def count(share: Store) -> tuple[int, Any]:
+        if classes is None or not share.n_after:
+            return share.n_before, np.full(n_strata, share.n_rows)
+        strata = (classes.encode(each).astype(np.int16) for each in share.numbers_of(LABELS))
+        return share.n_before, sum(np.bincount(each, minlength=n_strata) for each in strata)
+
+    # By the first row of each share, the rows of each stratum that come before it.
+    first_rows, sizes = zip(*store.gather(count), strict=True)
+    earlier = dict(zip(first_rows, np.cumsum(sizes, axis=0) - sizes, strict=True))
 
     def parts_of(stratum: int, first: int, count: int) -> NDArray[np.intp]:
         start = first - first % n_parts
@@ -130,8 +140,9 @@ def _by_stratum(n_strata: int, n_parts: int, key: int) -> Dealer:
         return draws.reshape(n_runs, n_parts).argsort(axis=1).ravel()[first - start :][:count]
 
     def deal(blocks: Iterable[Block]) -> Iterator[tuple[Block, NDArray[Any]]]:
-        seen = np.zeros(n_strata, np.int64)
-        for block in blocks:
+        for index, block in enumerate(blocks):
+            if index == 0:
+                seen = earlier[block.first_row].copy()
             strata = (block.labels * (n_strata > 1)).astype(np.int16)
             counts = np.bincount(strata, minlength=n_strata)
             parts = np.empty(len(strata), np.uint8)
@@ -150,9 +161,11 @@ def _by_group(store: Store, n_parts: int, key: int) -> tuple[int, Dealer]:
     def buckets(groups: Any) -> NDArray[np.intp]:
         return (groups.view(np.uint64) % _BUCKETS).astype(np.intp)
 
-    sizes = np.zeros(_BUCKETS, np.int64)
-    for groups in store.numbers_of(GROUPS):
-        sizes += np.bincount(buckets(groups), minlength=_BUCKETS)
+    def count(share: Store) -> Any:
+        pages = share.numbers_of(GROUPS)
+        return sum(np.bincount(buckets(groups), minlength=_BUCKETS) for groups in pages)
+
+    sizes = np.sum(store.gather(count), axis=0)
     filled = np.lexsort((hash_rows(key, 0, _BUCKETS), -sizes))[: np.count_nonzero(sizes)]
     loads = [(0, part) for part in range(min(n_parts, len(filled)))]
     part_of = np.zeros(_BUCKETS, np.uint8)
@@ -176,13 +189,17 @@ def _by_time(store: Store, n_parts: int, key: int, is_ranked: bool) -> tuple[int
         last[:] = keys[-1], times[-1]
         return times
 
-    sampled, first_row, last = [], 0, [None, 0.0]
-    pages = (store.numbers_of(part) for part in (TIMES, GROUPS if is_ranked else TIMES))
-    for times, groups in zip(*pages, strict=True):
-        is_drawn = hash_rows(key, first_row, len(times)) % store.n_rows < _SAMPLED_TIMES
-        sampled.append(timed(times, groups, last)[is_drawn])
-        first_row += len(times)
-    edges = _even_edges(np.concatenate(sampled), n_parts)
+    def sample(share: Store) -> Floats:
+        sampled, first_row, last = [], share.n_before, [None, 0.0]
+        pages = (share.numbers_of(part) for part in (TIMES, GROUPS if is_ranked else TIMES))
+        for times, groups in zip(*pages, strict=True):
+            is_drawn = hash_rows(key, first_row, len(times)) % n_rows < _SAMPLED_TIMES
+            sampled.append(timed(times, groups, last)[is_drawn])
+            first_row += len(times)
+        return np.concatenate(sampled)
+
+    n_rows = store.n_rows
+    edges = _even_edges(np.concatenate(store.gather(sample)), n_parts)
 
     def deal(blocks: Iterable[Block]) -> Iterator[tuple[Block, NDArray[Any]]]:
         last = [None, 0.0]

@@ -275,10 +275,11 @@ class AdaBoost(Boosting):
 
     def _error_on_all_rows(self, choices: Any) -> float:
         """The error on a tree's own sample would give it too much say."""
+        least, positive_weight = self._least, self._params.scale_pos_weight
 
         def weights(block: Block) -> Floats:
-            own = measures.exps(self._least - _own_votes(block)).ravel()
-            return own * np.where(block.labels == 1, self._params.scale_pos_weight, 1.0)
+            own = measures.exps(least - _own_votes(block)).ravel()
+            return own * np.where(block.labels == 1, positive_weight, 1.0)
 
         def wrong(block: Block) -> Floats:
             leaves = block.marks[0, :, 0]

@@ -2,37 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ooboost._ext import streaming
 from ooboost._ext.histograms import SCRATCH_BYTES
 from ooboost.boosting.refitting import SUM_BYTES
-from ooboost.growing.cpu import REPLAY_BYTES, CpuShard, Workspace
-from ooboost.growing.cuda.device import open_device
-from ooboost.growing.cuda.rows import staging_memory
-from ooboost.growing.cuda.shard import MOST_NODES, CudaShard
+from ooboost.growing.cpu import REPLAY_BYTES
+from ooboost.growing.cuda.shard import MOST_NODES
 from ooboost.growing.grower import EXACT_BYTES_AN_ENTRY, Room, count_planes
-from ooboost.growing.shard import Shard, sum_bins
 from ooboost.growing.spans import PAGES_AT_ONCE
-from ooboost.growing.streamed import StreamedShard
 from ooboost.metrics.catalog import metric_memory
 from ooboost.model.tree import Tree
-from ooboost.objectives import Loss, Objective, named_loss
+from ooboost.objectives import named_loss
 from ooboost.params import Params
 from ooboost.readers import Sparsity
 from ooboost.resources import MIB, Resources
 from ooboost.store.bins import Bins
-from ooboost.store.drawn_rows import DrawnRows, drawn_bytes
+from ooboost.store.drawn_rows import drawn_bytes
 from ooboost.store.layout import BYTE_CODES, MAX_PAGE_BYTES, MAX_PAGE_ROWS
 from ooboost.store.mapping import FAULT_SPAN
 from ooboost.store.packing import typical_row_bytes
-from ooboost.store.row_state import Footprint, RowState
-from ooboost.store.store import Store
+from ooboost.store.row_state import Footprint
 
 # Trees are held once as they grow, and again when they are joined.
 MODEL_COPIES = 2
@@ -104,9 +95,9 @@ class Demands:
     ) -> None:
         training, self._is_forest = footprints[0], params.booster == "forest"
         by_depth = 1 << min(params.depth_limit or 62, 62)
-        n_leaves = min(training.n_rows, by_depth, params.leaf_limit or by_depth)
+        n_leaves = min(training.n_all_rows, by_depth, params.leaf_limit or by_depth)
         # Leaf-wise growth expands some nodes that it does not keep.
-        wanted_nodes = min(8 * n_leaves, 2 * min(by_depth, training.n_rows))
+        wanted_nodes = min(8 * n_leaves, 2 * min(by_depth, training.n_all_rows))
         self.least_nodes = min(wanted_nodes, _LEAST_NODES)
         self.more_nodes = wanted_nodes - self.least_nodes
         set_bytes = 2 * bins.max_level_bytes
@@ -211,53 +202,3 @@ def make_plan(
         *(room, window // (1 + wants.is_copied), resident, model_bytes),
         *(wants.least_spans + more_spans, wants.is_streamed, drawn if wants.is_copied else None),
     )
-
-
-def open_shards(
-    stores: Sequence[Store],
-    objective: Objective,
-    params: Params,
-    resources: Resources,
-    n_folds: int = 0,
-    known_model: int = 0,
-) -> tuple[Plan, list[Shard]]:
-    """A shard for each store, within one plan. Only the first can grow trees, or have folds."""
-    n_outputs, width = objective.n_outputs, params.tree_width(objective.n_outputs)
-    footprints = [
-        Footprint(
-            each.segments, each.is_weighted, n_outputs, *((0, 0) if index else (width, n_folds))
-        )
-        for index, each in enumerate(stores)
-    ]
-    device = open_device() if params.device == "cuda" else None
-    with resources.reserving(staging_memory(footprints[0].page) if device else 0):
-        plan = make_plan(stores[0].bins, footprints, params, resources, known_model)
-    shards: list[Shard] = []
-    growing = Workspace(plan.room.n_builds, count_planes(params, n_outputs), plan.span_bytes)
-    for store, footprint, resident in zip(stores, footprints, plan.resident_bytes, strict=True):
-        state = RowState(store, footprint, resident, plan.window_bytes, resources)
-        state.load_labels(objective)
-        if shards:
-            shards.append(CpuShard(state, Workspace(), resources))
-        elif device is not None:
-            budget = params.device_memory or device.free_memory() * 4 // 5
-            shards.append(CudaShard(state, growing, resources, device, budget))
-        elif plan.is_streamed:
-            drawn = None
-            if plan.drawn_bytes is not None:
-                drawn = DrawnRows(state, params.subsample, plan.drawn_bytes, resources)
-            shards.append(StreamedShard(state, drawn, growing, resources))
-        else:
-            shards.append(CpuShard(state, growing, resources))
-    return plan, shards
-
-
-def sum_store(
-    store: Store, resources: Resources, keys: Iterable[int | None]
-) -> Iterator[NDArray[np.int64]]:
-    """What `sum_bins` gives for each key."""
-    target = dataclasses.replace(store.schema.target, kind="number")
-    objective, params = Objective(Loss.squared_error, target), Params(max_depth=1)
-    _, (shard,) = open_shards([store], objective, params, resources)
-    histograms = np.empty((1, 1, len(store.bins.values), 2), np.int64)
-    return (sum_bins(shard, histograms, key) for key in keys)

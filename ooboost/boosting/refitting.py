@@ -44,13 +44,13 @@ class Refitter:
     def derivatives(self, n_leaves: Sequence[int], shifts: Floats) -> Floats:
         """Each leaf's sums of gradients and of hessians, if it were to add its shift."""
         loss = (self._objective.loss, self._objective.setting, self._positive_weight)
-        first_leaves = np.cumsum(n_leaves) - n_leaves
+        takes_all, first_leaves = self._takes_all, np.cumsum(n_leaves) - n_leaves
         shape = (self._n_threads, len(shifts), 2, refits.N_DIGITS)
 
         def sum_up(blocks: Iterable[Block]) -> NDArray[Any]:
             digits, totals, n_rows = np.zeros(shape, np.int64), 0, 0
             for block in blocks:
-                refits.add_derivatives(block, self._takes_all, *loss, first_leaves, shifts, digits)
+                refits.add_derivatives(block, takes_all, *loss, first_leaves, shifts, digits)
                 if (n_rows := n_rows + len(block.labels)) > _ROWS_BETWEEN_CARRIES:
                     totals, digits[:], n_rows = totals + _carry(digits), 0, 0
             return totals + _carry(digits)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
-from typing import IO
+from typing import IO, Any, Protocol
 
 import numpy as np
 
@@ -46,6 +47,11 @@ def features_off_the_cuts(forest: Forest, bins: Bins) -> list[int]:
     splits = forest.nodes[(forest.nodes["left"] != 0) & (forest.nodes["level_bytes"] == 0)]
     lowest = bins.values[bins.find(splits["feature"], splits["threshold"])]
     return np.unique(splits["feature"][lowest != splits["threshold"]]).tolist()
+
+
+class Margins(Protocol):
+    def fill(self, shard: Any) -> None:
+        """Gives a shard the margins that its rows start from."""
 
 
 class StartingMargins:
@@ -124,13 +130,17 @@ class StartingMargins:
             set_origin(shard, self._earlier.origin)
             shard.add_trees(self._earlier.additive)
         else:
-            shard.visit(self._read, apart=True)
+            self.copy_to(shard, 0)
             self.close()
 
-    def _read(self, blocks: Iterable[Block]) -> None:
+    def copy_to(self, shard: Shard, n_before: int) -> None:
+        """For a shard whose rows come after so many others."""
+        shard.visit(functools.partial(self._read, n_before), apart=True)
+
+    def _read(self, n_before: int, blocks: Iterable[Block]) -> None:
         assert self._file is not None
         for block in blocks:
-            start = block.first_row * self._row_bytes
+            start = (block.first_row - n_before) * self._row_bytes
             stored = os.pread(self._file.fileno(), block.margins.nbytes, start)
             block.margins[:] = np.frombuffer(stored).reshape(len(block.labels), -1).T
 
@@ -143,4 +153,4 @@ class Start:
     """A model in the training store's schema, and its margins on those rows and each valid set."""
 
     ensemble: Ensemble
-    margins: list[StartingMargins]
+    margins: list[Margins]

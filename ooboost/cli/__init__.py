@@ -15,6 +15,7 @@ from ooboost.cli.flags import parameters, read_json, split_names, typed_labels
 from ooboost.cli.invocation import Command, record, report, show
 from ooboost.errors import DataError, ParameterError, ResourceError
 from ooboost.params import (
+    CLUSTER,
     CV_GROUPS,
     IMPORT_OPTIONS,
     INSPECT_GROUPS,
@@ -25,6 +26,7 @@ from ooboost.params import (
     SELECT_GROUPS,
     TRAIN_GROUPS,
     TUNE_GROUPS,
+    asks_for_cluster,
     settle,
 )
 
@@ -261,7 +263,11 @@ def import_(
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
 @click.option(
-    "-o", "--out", required=True, metavar="FILE", help="A .parquet, .csv or .csv.gz file."
+    "-o",
+    "--out",
+    required=True,
+    metavar="FILE",
+    help="A .parquet, .csv or .csv.gz file, or on a cluster a new folder.",
 )
 @_keep
 @click.option(
@@ -272,14 +278,15 @@ def import_(
     help="What to write for each row.",
 )
 @_first_rounds
-@parameters(SCORE_GROUPS, "offset", "exposure")
+@parameters([*SCORE_GROUPS, CLUSTER], "offset", "exposure")
 def predict(
     model: str, data: Sequence[str], out: str, keep: list[str] | None, **options: Any
 ) -> None:
     """Score DATA with MODEL, in input order."""
     from ooboost.files import check_output
 
-    check_output(out, [model])
+    if not asks_for_cluster(options):
+        check_output(out, [model])
     n_rows = _load(model, options).predict_to(_data(data), out, keep or (), **options)
     report(f"Saved {n_rows:,} rows to {out}", scores_file=out, n_rows=n_rows)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import click
 from click.core import ParameterSource
@@ -47,8 +47,12 @@ def _describe(kind: str, message: str) -> dict[str, Any]:
 class Command(click.Command):
     """Ends a user's mistake with one message, and leaves tracebacks for our own."""
 
+    # By name, since one file of options may serve them all.
+    every: ClassVar[dict[str, click.Command]] = {}
+
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
+        self.every[str(self.name)] = self
         self.params += [
             click.Option(
                 ["--params", "params_file"],
@@ -102,7 +106,7 @@ class Command(click.Command):
         from ooboost.resources import OWNS_PROCESS
 
         if (path := ctx.params.pop("params_file")) is not None:
-            for name, value in read_params(path, ctx).items():
+            for name, value in read_params(path, ctx, self.every).items():
                 if ctx.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
                     ctx.params[name] = value
         token = OWNS_PROCESS.set(True)

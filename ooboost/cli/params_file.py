@@ -17,10 +17,11 @@ _ONLY_TYPED = ("out", "as_json", "params_file")
 _MOST_BYTES = 16 << 20
 
 
-def read_params(path: str, ctx: click.Context) -> dict[str, Any]:
+def read_params(
+    path: str, ctx: click.Context, commands: Mapping[str, click.Command]
+) -> dict[str, Any]:
     """Keys at the top serve each command that has them. A command's own table comes after those."""
-    group: Any = ctx.find_root().command
-    by_command = {name: _options(command) for name, command in group.commands.items()}
+    by_command = {name: _options(command) for name, command in commands.items()}
     shared = _normalized(_load(path), path)
     tables = {
         name: _normalized(shared.pop(name), path)

@@ -95,6 +95,7 @@ class CpuShard:
                 self._n_threads,
                 state.folds,
                 state.fold,
+                state.store.n_before,
             )
             for each in state.sweep(MARGINS, LABELS, WEIGHTS, FOLDS, MARKS)
         ]

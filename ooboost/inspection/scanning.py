@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ooboost._ext.counting import BinCounter
-from ooboost.boosting.plan import estimate_least_memory, sum_store
+from ooboost.boosting.plan import estimate_least_memory
+from ooboost.boosting.site import Site, sum_store
 from ooboost.errors import DataError
 from ooboost.params import Params
 from ooboost.progress import Progress
@@ -100,7 +101,7 @@ def count_table(
 
 
 def count_store(store: Store, resources: Resources) -> Counts:
-    return next(sum_store(store, resources, [None]))[1]
+    return next(sum_store(store, Site(resources), [None]))[1]
 
 
 def _batches(table: Table, request: Request, stage: str) -> Iterator[Batch]:

@@ -63,7 +63,9 @@ def average_precision(visit: Visit, rank: Rank) -> float:
 class _Curve:
     def __init__(self, visit: Visit, rank: Rank, needs: str, extras: tuple[str, ...]) -> None:
         self._visit, self._rank, self._extras = visit, rank, extras
-        counts, extremes = zip(*visit(self._survey, *extras, apart=True), strict=True)
+        counts, extremes = zip(
+            *visit(functools.partial(_survey, rank), *extras, apart=True), strict=True
+        )
         self._n_rows = sum(counts)
         negated_lowest, self._highest, *heaviest = np.max(extremes, axis=0).tolist()
         self._lowest = -negated_lowest
@@ -72,14 +74,6 @@ class _Curve:
         # Weights become integers, as large as can be added up without overflow.
         bits = min(50, 62 - self._n_rows.bit_length())
         self._scales = np.array([math.ldexp(1.0, bits - math.frexp(each)[1]) for each in heaviest])
-
-    def _survey(self, blocks: Iterable[Block]) -> tuple[int, Floats]:
-        n_rows, extremes = 0, np.full(4, -np.inf)
-        for scores, negatives, positives in map(self._rank, blocks):
-            n_rows += len(scores)
-            own = [-scores.min(), scores.max(), negatives.max(), positives.max()]
-            extremes = np.maximum(extremes, own)
-        return n_rows, extremes
 
     def weights(self, doubts: Callable[[Floats, Floats], Floats]) -> tuple[Floats, Floats]:
         """The negative and the positive weight at each step, in ascending order of score.
@@ -105,9 +99,8 @@ class _Curve:
         return negative / self._scales[0], positive / self._scales[1]
 
     def _sort(self) -> NDArray[np.int64]:
-        shares = self._visit(
-            lambda blocks: [np.stack(self._rank(b)) for b in blocks], *self._extras
-        )
+        rank = self._rank
+        shares = self._visit(lambda blocks: [np.stack(rank(b)) for b in blocks], *self._extras)
         rows = np.concatenate([part for share in shares for part in share], axis=1)
         del shares
         rows = rows.take(np.argsort(rows[0]), axis=1)
@@ -116,7 +109,8 @@ class _Curve:
         return np.add.reduceat(weights, starts, axis=1)
 
     def _count(self, lows: Floats, highs: Floats) -> Buckets:
-        buckets, *others = self._visit(functools.partial(self._fill, lows, highs), *self._extras)
+        fill = functools.partial(_fill, self._rank, self._scales, lows, highs)
+        buckets, *others = self._visit(fill, *self._extras)
         for other in others:
             for name, merge in zip(
                 BUCKET.names or (), (np.fmin, np.fmax, np.add, np.add), strict=True
@@ -124,9 +118,21 @@ class _Curve:
                 buckets[name] = merge(buckets[name], other[name])
         return buckets[buckets["lowest"] <= buckets["highest"]]
 
-    def _fill(self, lows: Floats, highs: Floats, blocks: Iterable[Block]) -> Buckets:
-        buckets = np.zeros((len(lows), _BUCKETS // len(lows)), BUCKET)
-        buckets["lowest"], buckets["highest"] = math.inf, -math.inf
-        for ranked in map(self._rank, blocks):
-            ranks.fill_buckets(*ranked, self._scales, lows, highs, buckets)
-        return buckets
+
+def _survey(rank: Rank, blocks: Iterable[Block]) -> tuple[int, Floats]:
+    n_rows, extremes = 0, np.full(4, -np.inf)
+    for scores, negatives, positives in map(rank, blocks):
+        n_rows += len(scores)
+        own = [-scores.min(), scores.max(), negatives.max(), positives.max()]
+        extremes = np.maximum(extremes, own)
+    return n_rows, extremes
+
+
+def _fill(
+    rank: Rank, scales: Floats, lows: Floats, highs: Floats, blocks: Iterable[Block]
+) -> Buckets:
+    buckets = np.zeros((len(lows), _BUCKETS // len(lows)), BUCKET)
+    buckets["lowest"], buckets["highest"] = math.inf, -math.inf
+    for ranked in map(rank, blocks):
+        ranks.fill_buckets(*ranked, scales, lows, highs, buckets)
+    return buckets

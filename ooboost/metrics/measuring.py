@@ -35,11 +35,12 @@ def for_users(by_output: Floats) -> Floats:
 class _Measurer:
     def __init__(self, objective: Objective, visit: Visit, n_threads: int) -> None:
         self._objective, self._visit, self._n_threads = objective, visit, n_threads
+        self._means = functools.partial(objective.means, n_threads=n_threads)
 
     def measure(self, metric: Metric) -> float:
         objective = self._objective
         if not isinstance(metric, str):
-            return mean_of(self._visit, functools.partial(self._call, metric), apart=False)
+            return mean_of(self._visit, functools.partial(_call, metric, self._means), apart=False)
         if family_of(metric) == "ndcg":
             return self._ndcg(int(metric.partition("@")[2] or MAX_GROUP_ROWS))
         formulas: dict[str, Callable[[], float]] = {
@@ -56,9 +57,6 @@ class _Measurer:
         if metric in formulas:
             return formulas[metric]()
         return self._mean_loss(objective.loss, lambda margins: margins)
-
-    def _means(self, margins: Floats) -> Floats:
-        return self._objective.means(margins, self._n_threads)
 
     def _mean_loss(self, loss: Loss, scores: Callable[[Floats], Floats]) -> float:
         setting, n_threads = self._objective.setting, self._n_threads
@@ -85,12 +83,14 @@ class _Measurer:
         return areas[0] / areas[1]
 
     def _ndcg(self, cutoff: int) -> float:
+        n_threads = self._n_threads
+
         def by_group(blocks: Iterable[Block]) -> Iterable[Block]:
             for block, starts in whole_groups(blocks):
                 is_unfit, needs = Loss.lambdarank.unfit_labels(block.labels)
                 if is_unfit.any():
                     raise DataError(f"NDCG needs {needs}, not {block.labels[is_unfit][0]:g}.")
-                found = Groups(block.margins[0], block.labels, starts, self._n_threads).ndcg(cutoff)
+                found = Groups(block.margins[0], block.labels, starts, n_threads).ndcg(cutoff)
                 weights = block.weights
                 if weights is not None:
                     weights = np.maximum.reduceat(weights, starts[:-1])
@@ -103,16 +103,15 @@ class _Measurer:
 
         return mean_of(visit_groups, lambda block: block.labels)
 
-    def _call(self, metric: Callable[..., Any], block: Block) -> Floats:
-        values = np.asarray(
-            metric(block.labels.copy(), for_users(self._means(block.margins))), float
+
+def _call(metric: Callable[..., Any], means: Callable[[Floats], Floats], block: Block) -> Floats:
+    values = np.asarray(metric(block.labels.copy(), for_users(means(block.margins))), float)
+    if values.shape != block.labels.shape or not np.isfinite(values).all():
+        raise ParameterError(
+            f"The metric {name_of(metric)} must return a finite number for each row, since it "
+            "sees the rows a chunk at a time. Their weighted mean is reported."
         )
-        if values.shape != block.labels.shape or not np.isfinite(values).all():
-            raise ParameterError(
-                f"The metric {name_of(metric)} must return a finite number for each row, since it "
-                "sees the rows a chunk at a time. Their weighted mean is reported."
-            )
-        return values
+    return values
 
 
 def _is_right(block: Block) -> Any:

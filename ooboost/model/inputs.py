@@ -25,10 +25,10 @@ def shifts_for(output: str) -> Sequence[str]:
 
 
 def settle_scoring(
-    options: dict[str, Any], roles: Sequence[str], job: str
+    options: dict[str, Any], roles: Sequence[str], job: str, groups: Sequence[str] = SCORE_GROUPS
 ) -> tuple[Params, dict[str, Any]]:
     given = settle({role: options.pop(role, None) for role in roles}, [COLUMNS], job)
-    return settle(options, SCORE_GROUPS, job), given.roles
+    return settle(options, groups, job), given.roles
 
 
 def open_rows(

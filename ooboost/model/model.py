@@ -29,9 +29,17 @@ from ooboost.model.inputs import SHIFTS, open_for, settle_scoring, shifts_for
 from ooboost.model.results import Results
 from ooboost.model.scorer import Scorer
 from ooboost.model.shortcuts import Shortcuts
-from ooboost.params import MEASURED_ROLES, SCORE_GROUPS, WATCHING, Params, settle
+from ooboost.params import (
+    CLUSTER,
+    MEASURED_ROLES,
+    SCORE_GROUPS,
+    WATCHING,
+    Params,
+    asks_for_cluster,
+    settle,
+)
 from ooboost.progress import Progress, showing_progress
-from ooboost.readers import Kind
+from ooboost.readers import Kind, Request
 from ooboost.readers.writers import WRITER_MEMORY, output_format
 from ooboost.resources import Resources, usable_cpus
 from ooboost.schema import Label
@@ -145,19 +153,39 @@ class Model:
         output: str = "response",
         **options: Any,
     ) -> int:
-        """Streams the `keep` columns and the results to Parquet or CSV. Returns the row count."""
+        """Streams the `keep` columns and the results to Parquet or CSV. Returns the row count.
+
+        With `client` or `workers`, the path is a new folder, which gets a file for each input.
+        """
         if (n_rounds := options.pop("n_rounds", None)) is not None:
             return self.truncate(n_rounds).predict_to(data, path, keep, output, **options)
-        params, roles = settle_scoring(options, SHIFTS, "predict_to")
+        params, roles = settle_scoring(options, SHIFTS, "predict_to", (*SCORE_GROUPS, CLUSTER))
         resources = Resources(params)
         results = Results(self.ensemble, output)
-        output_format(path)
+        if not (is_spread := asks_for_cluster(options)):
+            output_format(path)
         table = self._open(data, output, params, roles)
-        target = check_output(path, table.source.files)
-        keep = results.check_kept(keep, table.source)
+        write = functools.partial(self._write, output, results.check_kept(keep, table.source))
+        with showing_progress(params.verbose):
+            if is_spread:
+                from ooboost.model.file_scores import score_files
+
+                return score_files(write, table, path, params, resources)
+            return write(table, check_output(path, table.source.files), str(path), resources)
+
+    def _write(
+        self,
+        output: str,
+        keep: list[str],
+        table: Table,
+        target: Path,
+        name: str,
+        resources: Resources,
+    ) -> int:
         stream = self._stream(table, output, keep, WRITER_MEMORY, resources)
-        with showing_progress(params.verbose), contextlib.closing(stream):
-            return results.write(stream, target, str(path), keep)
+        kept = table.source.kept_schema(Request({}, keep))
+        with contextlib.closing(stream):
+            return Results(self.ensemble, output).write(stream, target, name, kept)
 
     def expression(self, output: str = "response", **options: Any) -> pl.Expr:
         """A Polars expression that scores each row. Several results a row make a struct."""

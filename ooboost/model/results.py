@@ -69,9 +69,12 @@ class Results:
             raise ParameterError(f"Column {name!r} cannot be kept, as the results have its name.")
         return keep
 
-    def write(self, stream: Stream, target: Path, name: str, keep: Sequence[str]) -> int:
-        """Returns the row count. `name` is the target as the user wrote it."""
-        n_rows, names = 0, [*keep, *self.names]
+    def write(self, stream: Stream, target: Path, name: str, schema: pa.Schema) -> int:
+        """Returns the row count. `name` is the target as the user wrote it.
+
+        `schema` has the columns that are kept.
+        """
+        n_rows, names = 0, [*schema.names, *self.names]
         with replacing(target) as draft, open_writer(draft, output_format(name), name) as writer:
             for kept, scores in stream:
                 arrays = [*(kept.columns if kept else ()), *self._as_arrow(scores)]
@@ -79,9 +82,8 @@ class Results:
                 n_rows += scores.shape[1]
             if n_rows == 0:
                 arrays = self._as_arrow(np.zeros((len(self.names), 0), self._type))
-                writer.write(
-                    pa.RecordBatch.from_arrays([text_array([])] * len(keep) + arrays, names)
-                )
+                empty = [pa.nulls(0, each) for each in schema.types]
+                writer.write(pa.RecordBatch.from_arrays(empty + arrays, names))
         return n_rows
 
     def _as_arrow(self, scores: NDArray[Any]) -> list[pa.Array]:

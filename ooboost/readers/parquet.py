@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterator
+import copy
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -44,11 +45,31 @@ class ParquetPart(Part):
         with reading(self.name), location.open() as file:
             parquet = self._reader(file)
             schema, self.n_rows = parquet.schema_arrow, parquet.metadata.num_rows
+        # Those that are read, where that is not all, and the rows before them.
+        self._row_groups: list[int] | None = None
+        self._first_row = 0
         require_distinct(schema.names, self.name)
         self.fields = {field.name: typed_field(field.type) for field in schema}
 
     def describe(self) -> dict[str, str]:
         return {"Format": "Parquet"}
+
+    def split(self, owner: Callable[[float], int]) -> dict[int, Part]:
+        with reading(self.name), self._location.open() as file:
+            footer = pq.read_metadata(file)
+        pieces: dict[int, Any] = {}
+        start = 0
+        for group in range(footer.num_row_groups):
+            if not (n_rows := footer.row_group(group).num_rows):
+                continue
+            index = owner((start + n_rows / 2) / footer.num_rows)
+            if index not in pieces:
+                piece = pieces[index] = copy.copy(self)
+                piece._row_groups, piece._first_row, piece.n_rows = [], start, 0
+            pieces[index]._row_groups.append(group)
+            pieces[index].n_rows += n_rows
+            start += n_rows
+        return pieces
 
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         with (
@@ -75,8 +96,8 @@ class ParquetPart(Part):
             # The footer gives encoded sizes, so only decoding tells how long a row's text is.
             rows = min(PROBED_ROWS, request.batch_bytes >> 16) if varying else None
             rows = max(1, rows_per_chunk(request, fixed_bytes) if rows is None else rows)
-            start = 0
-            for batch in parquet.iter_batches(rows, None, list(wanted), request.n_threads > 1):
+            start, has_threads = self._first_row, request.n_threads > 1
+            for batch in parquet.iter_batches(rows, self._row_groups, list(wanted), has_threads):
                 n_rows = batch.num_rows
                 arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
                 if varying and n_rows:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +67,10 @@ class Part(ABC):
         """What has been guessed, for a person to check."""
         return {}
 
+    def split(self, owner: Callable[[float], int]) -> dict[int, Part]:
+        """Its rows by who is to read them. `owner` is asked about places in it, from 0 to 1."""
+        return {owner(0.5): self}
+
     @abstractmethod
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         """The wanted columns, in chunks of about `request.batch_bytes` once decoded."""
@@ -74,6 +78,22 @@ class Part(ABC):
     @abstractmethod
     def memory_needed(self, wanted: Wanted, request: Request) -> int:
         """A bound on the resident bytes that reading and converting the chunks adds."""
+
+
+def deal_parts(parts: Sequence[Any], n_shares: int, may_split: bool) -> list[list[Any]]:
+    """Into runs of about equal size, of which some may be empty."""
+    shares: list[list[Any]] = [[] for _ in range(n_shares)]
+    total, start = max(1, sum(part.size for part in parts)), 0
+
+    def owner(place: float) -> int:
+        return min(n_shares - 1, int((start + place * part.size) * n_shares / total))
+
+    for part in parts:
+        is_split = may_split and owner(0) != owner(1)
+        for index, piece in (part.split(owner) if is_split else {owner(0.5): part}).items():
+            shares[index].append(piece)
+        start += part.size
+    return shares
 
 
 def row_locator(table: str, first_row: int) -> Callable[[int], str]:

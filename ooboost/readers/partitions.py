@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -47,6 +48,13 @@ class PartitionedPart(Part):
 
     def describe(self) -> dict[str, str]:
         return self._file.describe()
+
+    def split(self, owner: Callable[[float], int]) -> dict[int, Part]:
+        pieces: dict[int, Part] = {}
+        for index, file in self._file.split(owner).items():
+            pieces[index] = piece = copy.copy(self)
+            piece._file, piece.n_rows = file, file.n_rows
+        return pieces
 
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         values = dict(self._partition)

@@ -178,6 +178,18 @@ class Source(ABC):
         return None
 
     @abstractmethod
+    def shares(self, count: int, may_split_files: bool) -> list[Source | None]:
+        """Runs of rows, of about equal size, that are read as the whole is. None has no rows."""
+
+    @abstractmethod
+    def of_files(self, names: Container[str]) -> Source:
+        """Those of its `files`, read as the whole is."""
+
+    @abstractmethod
+    def kept_schema(self, request: Request) -> pa.Schema:
+        """The types of the request's `keep` columns."""
+
+    @abstractmethod
     def resolve(self, name: str) -> str:
         """The table's own spelling of a column's name, or a `DataError` that names it."""
 

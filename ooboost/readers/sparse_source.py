@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import itertools
 import operator
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Container, Generator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ooboost.errors import DataError
@@ -17,7 +19,7 @@ from ooboost.readers.arrays import to_arrow
 from ooboost.readers.convert import convert
 from ooboost.readers.locations import Location
 from ooboost.readers.names import matching_names, named_position, positional_names
-from ooboost.readers.part import Field, Part, typed_field
+from ooboost.readers.part import Field, Part, deal_parts, typed_field
 from ooboost.readers.partitions import PartitionedPart, partition_fields
 from ooboost.readers.row_filter import RowFilter
 from ooboost.readers.sentinels import shared_sentinels
@@ -88,6 +90,23 @@ class SparseSource(Source):
             return matches[0]
         listed = [*map(repr, self._beside), *[f"'f0' to 'f{self._width - 1}'"] * bool(self._width)]
         raise DataError(f"{self.name} has no column {name!r}. Its columns are {', '.join(listed)}.")
+
+    def shares(self, count: int, may_split_files: bool) -> list[Source | None]:
+        runs = deal_parts(self._parts, count, may_split=False)
+        return [self.of_files({part.name for part in run}) if run else None for run in runs]
+
+    def of_files(self, names: Container[str]) -> Source:
+        share = copy.copy(self)
+        share._parts = [part for part in self._parts if part.name in names]
+        share._locations = [each for each in self._locations if each.name in names]
+        share.files = [each.name for each in share._locations]
+        if self.n_rows is not None:
+            share.n_rows = sum(part.n_rows for part in share._parts)
+        return share
+
+    def kept_schema(self, request: Request) -> pa.Schema:
+        dense = self._select(request).dense(request)
+        return self._table(dense).kept_schema(dense)
 
     def describe(self) -> dict[str, str]:
         kind = "LIBSVM" if self._locations else "sparse matrix"

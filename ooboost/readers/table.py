@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import heapq
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Container, Generator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from ooboost.readers.convert import convert, plain_values
 from ooboost.readers.csv_kinds import judge_kind
 from ooboost.readers.names import matching_names, resolve_name
 from ooboost.readers.parsing import BadValueError
-from ooboost.readers.part import Chunk, Field, Part, kind_of
+from ooboost.readers.part import Chunk, Field, Part, deal_parts, kind_of
 from ooboost.readers.polars_runtime import polars_memory
 from ooboost.readers.row_filter import RowFilter, operand
 from ooboost.readers.runtime import arrow_resources
@@ -65,8 +66,24 @@ class TableSource(Source):
         self.kinds = {name: kind or Kind.NUMBER for name, kind in kinds.items()}
         self._blanks = [name for name, kind in kinds.items() if kind is None]
         self.cheap_to_reread = not options.where and all(part.cheap_to_reread for part in parts)
-        if not options.where and all(part.n_rows is not None for part in parts):
-            self.n_rows = sum(part.n_rows or 0 for part in parts)
+        self._count_rows()
+
+    def _count_rows(self) -> None:
+        is_known = not self._options.where and all(each.n_rows is not None for each in self._parts)
+        self.n_rows = sum(part.n_rows or 0 for part in self._parts) if is_known else None
+
+    def shares(self, count: int, may_split_files: bool) -> list[Source | None]:
+        runs = deal_parts(self._parts, count, may_split_files)
+        return [self._with_parts(run) if run else None for run in runs]
+
+    def of_files(self, names: Container[str]) -> Source:
+        return self._with_parts([part for part in self._parts if part.name in names])
+
+    def _with_parts(self, parts: Sequence[Part]) -> Source:
+        share = copy.copy(self)
+        share._parts, share.files = parts, [part.name for part in parts]
+        share._count_rows()
+        return share
 
     def resolve(self, name: str) -> str:
         return resolve_name(name, self.kinds, self.name)
@@ -101,18 +118,21 @@ class TableSource(Source):
         # Asking a file may cost a look at its footer, so the largest stand for the others.
         largest = heapq.nlargest(_PARTS_MEASURED, self._parts, key=lambda part: part.size)
         plans = (_Plan(part, self, request, row_filter, self._options) for part in largest)
-        return filtering + max(plan.part.memory_needed(plan.wanted, request) for plan in plans)
+        needs = (plan.part.memory_needed(plan.wanted, request) for plan in plans)
+        return filtering + max(needs, default=0)
 
     def read(self, request: Request) -> Generator[Batch]:
+        return self._batches(request, self._row_filter(request), self.kept_schema(request))
+
+    def kept_schema(self, request: Request) -> pa.Schema:
         row_filter = self._row_filter(request)
         plans = [
             _Plan(part, self, request, row_filter, self._options) for part in self._distinct_parts
         ]
-        kept_schema = pa.schema(
+        return pa.schema(
             (name, _common_type(name, [(plan.part, plan.field(name).type) for plan in plans]))
             for name in request.keep
         )
-        return self._batches(request, row_filter, kept_schema)
 
     def _row_filter(self, request: Request) -> RowFilter | None:
         return RowFilter(self._options.where, request.n_threads) if self._options.where else None

@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ooboost.boosting import recipe
 from ooboost.boosting.booster import HOLDOUT
 from ooboost.boosting.folds import TooFewRowsError, count_parts, plan_folds, unit_of
-from ooboost.boosting.job import Job, opening_job
+from ooboost.boosting.job import Job
+from ooboost.boosting.opening import opening_job
 from ooboost.boosting.trials import Judge, chosen_params
 from ooboost.display import spell_out, table_lines
 from ooboost.files import PathLike, check_output
@@ -24,6 +26,7 @@ from ooboost.model.ensemble import Ensemble
 from ooboost.model.model import Model
 from ooboost.model.results import Results
 from ooboost.params import CV_GROUPS
+from ooboost.readers import Request
 from ooboost.selection.out_of_fold import OutOfFold, open_input
 
 USUAL_FOLDS = 5
@@ -67,7 +70,8 @@ class CrossValidation:
             self._rows.stream(table, keep, output),
             check_output(path, self._rows.files),
         )
-        return results.write(stream, target, str(path), [*keep, "fold"])
+        kept = table.source.kept_schema(Request({}, keep)) if table else pa.schema([])
+        return results.write(stream, target, str(path), kept.append(pa.field("fold", pa.int8())))
 
     @property
     def folds(self) -> NDArray[np.int8]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ooboost.blocks import Floats
 from ooboost.boosting.job import Job
-from ooboost.boosting.plan import sum_store
+from ooboost.boosting.site import sum_store
 from ooboost.draws import Purpose, draw_key
 from ooboost.errors import ParameterError
 from ooboost.store.bins import Bins
@@ -35,7 +35,7 @@ def find_duplicates(job: Job) -> dict[int, int]:
             f"{len(bins.counts):,}. Let steps have unused, or not have duplicates."
         )
     keys = (draw_key(job.params.seed, Purpose.SKETCHES, each) for each in range(_N_SWEEPS))
-    sweeps = sum_store(job.store, job.resources, keys)
+    sweeps = sum_store(job.store, job.site, keys)
     projected = np.stack([_project(bins, *sums) for sums in sweeps], axis=-1)
     lengths = np.linalg.norm(projected, axis=-1)
     is_flat = lengths < _LEAST_LENGTH

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from ooboost.boosting import recipe
 from ooboost.boosting.folds import needs_whole_groups, plan_folds
-from ooboost.boosting.job import Job, opening_job
-from ooboost.boosting.plan import sum_store
+from ooboost.boosting.job import Job
+from ooboost.boosting.opening import opening_job
+from ooboost.boosting.site import sum_store
 from ooboost.boosting.trials import Judge, train_job
 from ooboost.display import clipped, table_lines
 from ooboost.draws import Purpose, draw_key
@@ -114,7 +115,7 @@ class _Selector:
     def _shadows(self, job: Job) -> None:
         """A third of the fits is enough, as losing a weak feature costs more than keeping noise."""
         store, n_shuffles = job.with_features(self._kept).store, job.params.n_shuffles
-        counts = next(sum_store(store, job.resources, [None]))[1]
+        counts = next(sum_store(store, job.site, [None]))[1]
         leagues = np.zeros(len(self._asked.store.positions), int)
         leagues[self._kept] = _find_leagues(store.bins, counts)
         sources = _choose_sources(leagues[self._kept])

@@ -12,7 +12,8 @@ from typing import Any
 from ooboost.boosting import recipe
 from ooboost.boosting.booster import Curve
 from ooboost.boosting.checkpoint import describe_job
-from ooboost.boosting.job import Job, opening_job
+from ooboost.boosting.job import Job
+from ooboost.boosting.opening import opening_job
 from ooboost.boosting.trials import Judge, Trial, chosen_params
 from ooboost.boosting.watching import Round
 from ooboost.display import spell_out

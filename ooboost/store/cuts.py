@@ -20,6 +20,8 @@ from ooboost.store.sample import SORTING_THREADS, RowSample, sample_memory
 Counts = NDArray[np.int64]
 # Some features, their values end to end, where each one's start, and how many more zeros it has.
 _Group = tuple[NDArray[np.intp], Floats, Counts, Counts]
+# The tallies, the distinct values, the sample and the count of some rows.
+NumberSummary = tuple[NDArray[Any], Floats, RowSample, int]
 
 # In a very wide table, fewer distinct values of each feature are remembered.
 _MOST_DISTINCT, _LEAST_DISTINCT = 1 << 22, 8
@@ -40,18 +42,29 @@ class NumberSurvey:
         max_bins: int,
         seed: int,
         least_rows: int,
+        first_row: int | None = None,
     ) -> None:
+        """With `first_row`, it sees only a share of the rows, and another survey will absorb it."""
         self._is_numeric, self._sparsity, self._max_bins = is_numeric, sparsity, max_bins
         n_numeric = int(is_numeric.sum())
         self._limit = _distinct_limit(n_numeric, max_bins)
-        self._distinct = survey.DistinctValues(len(is_numeric), self._limit)
-        self._sample = RowSample(n_numeric, max_bins, seed, least_rows)
+        self._distinct = survey.DistinctValues(len(is_numeric), self._limit, first_row is not None)
+        self._sample = RowSample(n_numeric, max_bins, seed, least_rows, first_row or 0)
         self._n_rows = 0
 
     def add(self, numeric: Columns, n_threads: int) -> None:
         self._distinct.add(numeric, n_threads)
         self._sample.add(numeric, n_threads)
         self._n_rows += numeric.n_rows
+
+    def summarize(self) -> NumberSummary:
+        return self._distinct.tallies, self._distinct.values(), self._sample, self._n_rows
+
+    def absorb(self, later: NumberSummary) -> None:
+        tallies, distinct, sample, n_rows = later
+        self._distinct.absorb(tallies, distinct)
+        self._sample.absorb(sample)
+        self._n_rows += n_rows
 
     def count_blanks(self) -> tuple[Counts, Counts]:
         """Each feature's zeros, and its missing values."""

@@ -97,9 +97,13 @@ def labelled_batches(
                 is_empty = False
                 yield batch
         if is_empty:
-            weighted = "" if table.weight is None else " with a weight above 0"
-            filtered = "" if table.where is None else f" where {table.where}"
-            raise NoRowsError(f"{table.source.name} gave no rows{weighted}{filtered}.")
+            raise no_rows(table)
+
+
+def no_rows(table: Table) -> NoRowsError:
+    weighted = "" if table.weight is None else " with a weight above 0"
+    filtered = "" if table.where is None else f" where {table.where}"
+    return NoRowsError(f"{table.source.name} gave no rows{weighted}{filtered}.")
 
 
 def role_numbers(batch: Batch, table: Table) -> dict[str, Floats]:

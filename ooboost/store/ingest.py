@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import IO, Any, NamedTuple, Protocol
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import IO, NamedTuple, Protocol
 
 from ooboost.errors import DataError
 from ooboost.files import PathLike
@@ -17,7 +18,9 @@ from ooboost.progress import Progress, logger
 from ooboost.readers import Batch, Kind, Levels, Request, Sparsity
 from ooboost.readers.runtime import release_memory
 from ooboost.resources import MIB, Resources, require_disk, writing_to
-from ooboost.schema import Target
+from ooboost.schema import Schema, Target
+from ooboost.store.bins import Bins
+from ooboost.store.coverage import Coverage
 from ooboost.store.encoding import (
     Encoder,
     Rows,
@@ -74,6 +77,15 @@ class Extras(NamedTuple):
 _NO_EXTRAS = Extras()
 
 
+class Blueprint(NamedTuple):
+    """What the first pass has settled."""
+
+    schema: Schema
+    bins: Bins
+    occupancy: Occupancy
+    coverage: Coverage
+
+
 def ingest(
     table: Table,
     params: Params,
@@ -82,85 +94,150 @@ def ingest(
     extras: Extras = _NO_EXTRAS,
 ) -> Store:
     def attempt() -> Store:
-        return _ingest(table, params, resources, destination, extras)
+        with Ingestion(table, params, resources, destination, extras) as ingestion:
+            fingerprints = take_fingerprints(table, not destination.is_temporary)
+            blueprint = settle_blueprint(table, params, extras, *ingestion.survey())
+            return ingestion.write(blueprint, fingerprints)
 
     return attempt() if extras.precedent else with_late_kinds(table, resources, attempt)
 
 
-def _ingest(
-    table: Table, params: Params, resources: Resources, destination: Destination, extras: Extras
-) -> Store:
-    assert table.target is not None
-    source, precedent, tap = table.source, extras.precedent, extras.tap
-    features = kinds_of(precedent.features) if precedent else choose_features(table, params)
-    target_kind = extras.target_kind or source.kinds[table.target]
-    request = request_rows(table, features, target_kind)
-    sparsity = feature_sparsity(source, request)
-    own_memory = ingest_memory(request, sparsity, params, source.n_rows) + (
-        tap.memory if tap else 0
-    )
-    needs = max(own_memory, extras.later_memory(sparsity))
-    request = fit_request(source, request, needs, resources)
-    if source.n_rows is not None and table.weight is None:
-        require_disk(destination.folder, 9 * source.n_rows)
-    taken = (Fingerprint.take(path, not destination.is_temporary) for path in source.files)
-    fingerprints = [each for each in taken if each is not None]
+def take_fingerprints(table: Table, with_checksums: bool) -> list[Fingerprint]:
+    taken = (Fingerprint.take(path, with_checksums) for path in table.source.files)
+    return [each for each in taken if each is not None]
 
-    least_rows = 0 if table.weight is not None else source.n_rows or 0
-    survey = Survey(features, sparsity, params, least_rows, resources)
-    labels = LabelSurvey(table.target, target_kind)
-    file_rows: Counter[str] = Counter()
-    # Half, because a batch's arrays can keep more of the reader's buffers alive than their own.
-    allowance = (resources.spare_memory() - own_memory - reading_memory(source, request)) // 2
-    if source.cheap_to_reread:
-        # Past this, taking fresh memory from the system costs as much as reading again.
-        allowance = min(allowance, 128 * MIB)
-        if (source.n_rows or 0) * typical_row_bytes(sparsity) > allowance // 2:
-            allowance = 0  # It is unlikely to fit, so none of it is worth holding.
-    with Spool[Batch](allowance, resources, may_spill=not source.cheap_to_reread) as spool:
-        for batch in labelled_batches(table, request, "Reading", named_loss(params)):
-            if len(table.roles) > 1 + bool(table.weight):
-                role_numbers(batch, table)
+
+def request_for(table: Table, params: Params, extras: Extras) -> Request:
+    assert table.target is not None
+    precedent = extras.precedent
+    features = kinds_of(precedent.features) if precedent else choose_features(table, params)
+    return request_rows(table, features, extras.target_kind or table.source.kinds[table.target])
+
+
+def start_surveys(
+    table: Table,
+    request: Request,
+    params: Params,
+    resources: Resources,
+    least_rows: int,
+    first_row: int | None = None,
+) -> tuple[Survey, LabelSurvey]:
+    assert table.target is not None
+    features = dict(
+        itertools.islice(request.columns.items(), len(request.columns) - len(request.dense))
+    )
+    sparsity = feature_sparsity(table.source, request)
+    survey = Survey(features, sparsity, params, least_rows, resources, first_row)
+    return survey, LabelSurvey(table.target, request.columns[table.target])
+
+
+def settle_blueprint(
+    table: Table, params: Params, extras: Extras, survey: Survey, labels: LabelSurvey
+) -> Blueprint:
+    found = survey.finish(extras.precedent)
+    for name, suspicion in found.suspects.items():
+        logger.warning("Column %r %s", name, suspicion)
+    schema = table.schema(found.features, extras.settle_target(labels.finish()), params)
+    return Blueprint(schema, found.bins, found.occupancy, found.coverage)
+
+
+class Ingestion(contextlib.AbstractContextManager["Ingestion"]):
+    """The passes over one table. Later ones take what the first has kept, if that is cheaper."""
+
+    def __init__(
+        self,
+        table: Table,
+        params: Params,
+        resources: Resources,
+        destination: Destination,
+        extras: Extras,
+    ) -> None:
+        self._table, self._params, self._resources = table, params, resources
+        self._destination, self._tap, source = destination, extras.tap, table.source
+        request = request_for(table, params, extras)
+        self._sparsity = sparsity = feature_sparsity(source, request)
+        own_memory = ingest_memory(request, sparsity, params, source.n_rows)
+        own_memory += extras.tap.memory if extras.tap else 0
+        needs = max(own_memory, extras.later_memory(sparsity))
+        self._request = request = fit_request(source, request, needs, resources)
+        self._known_rows = source.n_rows if table.weight is None else None
+        if self._known_rows is not None:
+            require_disk(destination.folder, 9 * self._known_rows)
+        # Half, because a batch's arrays can keep more of the reader's buffers alive than their own.
+        allowance = (resources.spare_memory() - own_memory - reading_memory(source, request)) // 2
+        if source.cheap_to_reread:
+            # Past this, taking fresh memory from the system costs as much as reading again.
+            allowance = min(allowance, 128 * MIB)
+            if (source.n_rows or 0) * typical_row_bytes(sparsity) > allowance // 2:
+                allowance = 0  # It is unlikely to fit, so none of it is worth holding.
+        self._spool = Spool[Batch](allowance, resources, may_spill=not source.cheap_to_reread)
+        # Empty until the first pass.
+        self._file_rows: Counter[str] = Counter()
+
+    def __exit__(self, *_: object) -> None:
+        self._spool.__exit__()
+
+    def count_rows(self) -> int:
+        """It takes a pass, unless the files say."""
+        if not self._file_rows and self._known_rows is None:
+            deque(self.batches("Reading"), maxlen=0)
+        return self._file_rows.total() or self._known_rows or 0
+
+    def batches(self, stage: str) -> Iterator[Batch]:
+        table = self._table
+        if self._file_rows and self._spool.is_whole:
+            yield from _with_progress(self._spool, stage, self._file_rows.total())
+        elif self._file_rows:
+            yield from labelled_batches(table, self._request, stage, None)
+        else:
+            for batch in labelled_batches(table, self._request, stage, named_loss(self._params)):
+                if len(table.roles) > 1 + bool(table.weight):
+                    role_numbers(batch, table)
+                self._file_rows[batch.origin] += batch.n_rows
+                yield batch
+                # Its mistakes have been found, and what would locate them cannot be pickled.
+                self._spool.add(dataclasses.replace(batch, locate=str), _held_bytes(batch))
+
+    def survey(
+        self, first_row: int | None = None, n_rows: int | None = None
+    ) -> tuple[Survey, LabelSurvey]:
+        """For a share of a larger table, give its first row's number and the rows of the whole."""
+        table, request, is_first = self._table, self._request, not self._file_rows
+        assert table.target is not None
+        place = (n_rows or self._known_rows or 0, first_row)
+        survey, labels = start_surveys(table, request, self._params, self._resources, *place)
+        for batch in self.batches("Reading"):
             survey.add(batch)
             labels.add(batch.columns[table.target])
-            file_rows[batch.origin] += batch.n_rows
             if survey.has_many_levels:
-                spool.stop_holding()
+                if is_first:
+                    self._spool.stop_holding()
                 survey.require_level_memory(request.batch_bytes)
-            # Its mistakes have been found by now, and what would locate them cannot be pickled.
-            spool.add(dataclasses.replace(batch, locate=str), _held_bytes(batch))
-        found = survey.finish(precedent)
-        for name, suspicion in found.suspects.items():
-            logger.warning("Column %r %s", name, suspicion)
-        target, bins = extras.settle_target(labels.finish()), found.bins
-        schema = table.schema(found.features, target, params)
-        layout = pack_layout(bins, found.occupancy)
-        codes_bytes = planned_segment(layout, found.occupancy, survey.n_rows).codes_bytes
-        require_disk(destination.folder, codes_bytes + 8 * len(request.dense) * survey.n_rows)
-        encoder = Encoder(schema.features)
-        rows = (
-            encoder.labelled(batch, table, schema.target)
-            for batch in (
-                _with_progress(spool, survey.n_rows)
-                if spool.is_whole
-                else labelled_batches(table, request, "Binning", None)
-            )
-        )
-        sizes = [survey.n_rows] if destination.is_temporary else plan_segments(file_rows.values())
-        writer = PageWriter(
-            bins, layout, sparsity.is_sparse, sizes, destination.create_file, resources.n_threads
-        )
-        segments = _write(rows, writer, target, destination, tap)
-    release_memory()
+        return survey, labels
 
-    settings = params.of_groups(COLUMNS, READING, BINS)
-    settings |= {role: table.roles.get(role) for role in ROLES} | {"data": locations(table.data)}
-    settings |= {"appended": [], "habits": source.habits()}
-    store = Store(schema, bins, found.coverage, segments, writer.files, settings, fingerprints)
-    store.check_sources()
-    if store.n_rows != survey.n_rows:
-        raise DataError(f"{source.name} changed while it was being read.")
-    return store
+    def write(self, blueprint: Blueprint, fingerprints: Sequence[Fingerprint] = ()) -> Store:
+        table, destination, n_rows = self._table, self._destination, self.count_rows()
+        schema, bins, occupancy, coverage = blueprint
+        layout = pack_layout(bins, occupancy)
+        codes_bytes = planned_segment(layout, occupancy, n_rows).codes_bytes
+        require_disk(destination.folder, codes_bytes + 8 * len(self._request.dense) * n_rows)
+        encoder = Encoder(schema.features)
+        rows = (encoder.labelled(each, table, schema.target) for each in self.batches("Binning"))
+        sizes = [n_rows] if destination.is_temporary else plan_segments(self._file_rows.values())
+        is_sparse, n_threads = self._sparsity.is_sparse, self._resources.n_threads
+        writer = PageWriter(bins, layout, is_sparse, sizes, destination.create_file, n_threads)
+        segments = _write(rows, writer, schema.target, destination, self._tap)
+        self.__exit__()
+        release_memory()
+
+        settings = self._params.of_groups(COLUMNS, READING, BINS)
+        settings |= {role: table.roles.get(role) for role in ROLES}
+        settings |= {"data": locations(table.data), "appended": [], "habits": table.source.habits()}
+        store = Store(schema, bins, coverage, segments, writer.files, settings, fingerprints)
+        store.check_sources()
+        if store.n_rows != n_rows:
+            raise DataError(f"{table.source.name} changed while it was being read.")
+        return store
 
 
 def ingest_like(
@@ -185,8 +262,7 @@ def ingest_like(
     )
     segments = _write(rows, writer, objective.target, destination, tap)
     release_memory()
-    roles: dict[str, Any] = {role: table.roles.get(role) for role in ROLES[1:]}
-    schema = dataclasses.replace(training.schema, **roles)
+    schema = table.with_roles(training.schema)
     return Store(schema, bins, training.coverage, segments, writer.files, {})
 
 
@@ -217,8 +293,8 @@ def _held_bytes(batch: Batch) -> int:
     return sum(size + 256 for size in sizes)
 
 
-def _with_progress(batches: Iterable[Batch], n_rows: int) -> Iterator[Batch]:
-    with Progress("Binning", "rows", n_rows) as progress:
+def _with_progress(batches: Iterable[Batch], stage: str, n_rows: int) -> Iterator[Batch]:
+    with Progress(stage, "rows", n_rows) as progress:
         for batch in batches:
             yield batch
             progress.advance(batch.n_rows)

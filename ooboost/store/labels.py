@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ooboost._ext.survey import DistinctValues
 from ooboost.errors import DataError
@@ -13,6 +16,9 @@ from ooboost.store.columns import Columns
 from ooboost.store.encoding import levels, numbers
 from ooboost.store.levels import LevelCollector
 from ooboost.store.store import LABELS, Store
+
+# Text labels, and the tallies and distinct values of others.
+LabelSummary = tuple[LevelCollector, NDArray[Any], NDArray[np.float64]]
 
 
 class LabelSurvey:
@@ -26,6 +32,18 @@ class LabelSurvey:
             self._numbers.add(Columns(len(values), [values], np.zeros(1, np.int32)), 1)
             return
         self._texts.add(levels(column))
+        self._check_texts()
+
+    def summarize(self) -> LabelSummary:
+        return self._texts, self._numbers.tallies, self._numbers.values()
+
+    def absorb(self, later: LabelSummary) -> None:
+        texts, tallies, values = later
+        self._numbers.absorb(tallies, values)
+        self._texts.absorb(texts)
+        self._check_texts()
+
+    def _check_texts(self) -> None:
         if self._texts.has_overflowed or len(self._texts) > MAX_CLASSES:
             raise DataError(
                 f"The target {self._name!r} has more than {MAX_CLASSES} distinct text labels, "

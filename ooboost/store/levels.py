@@ -72,6 +72,17 @@ class LevelCollector:
             if self._n_rows % _EPOCH_ROWS == 0:
                 self._drop_rarest()
 
+    def absorb(self, later: LevelCollector) -> None:
+        """As if it had been given those rows, unless there are too many levels to keep."""
+        positions = find_levels(later._known, self._known)[:-1]
+        is_new = positions < 0
+        self.has_overflowed |= later.has_overflowed
+        if not self.has_overflowed:
+            self._counts[positions[~is_new]] += later._counts[~is_new]
+            self._known = pa.concat_arrays([self._known, later._known.filter(to_arrow(is_new))])
+            self._counts = np.concatenate([self._counts, later._counts[is_new]])
+            self._drop_rarest()
+
     def _count(self, codes: NDArray[np.integer], values: pa.Array) -> None:
         positions = find_levels(values, self._known)[:-1]
         uses = np.bincount(codes + 1, minlength=len(values) + 1)[1:]

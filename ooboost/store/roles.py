@@ -54,6 +54,11 @@ class Table:
         later = map(self.roles.get, ROLES[2:])
         return Schema(tuple(features), target, self.weight, params.missing or {}, width, *later)
 
+    def with_roles(self, schema: Schema) -> Schema:
+        """Another table's schema, with this one's columns for all roles but the target."""
+        roles: dict[str, Any] = {role: self.roles.get(role) for role in ROLES[1:]}
+        return dataclasses.replace(schema, **roles)
+
 
 def open_table(
     data: Any,

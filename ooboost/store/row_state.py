@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -39,6 +40,8 @@ class Footprint:
     ) -> None:
         """`tree_width` is 0 where no tree is grown on the rows."""
         self.n_outputs, self.n_rows = n_outputs, sum(each.n_rows for each in segments)
+        # Those that a tree grows on, here or elsewhere.
+        self.n_all_rows = self.n_rows
         self.n_cells = max(each.layout.n_cells for each in segments)
         self.code_bytes = max(each.layout.row_bytes for each in segments)
         self.n_tiles = max(len(each.layout.tiles) for each in segments)
@@ -56,6 +59,13 @@ class Footprint:
         self.waiting = max(0, n_folds - 1) * row_bytes[MARGINS] * self.n_rows
         self.total += self.waiting
         self.overhang = 2 * FAULT_SPAN * (len(self.row_bytes) + bool(values))
+
+    def without_rows(self) -> Footprint:
+        """For a process that grows the same trees, while others hold the rows."""
+        empty = copy.copy(self)
+        empty.total = empty.page = empty.overhang = empty.n_pages = 0
+        empty.n_cells = empty.code_bytes = 0
+        return empty
 
 
 class RowState(PagedRows):
@@ -177,7 +187,9 @@ class RowState(PagedRows):
             own[FOLDS] = self.folds[rows]
         margins = self.margins[outputs].reshape(-1, n_rows)
         weights = None if self.weights is None else self.weights[rows]
-        return Block(margins, self.labels[rows], weights, **own, first_row=start)
+        return Block(
+            margins, self.labels[rows], weights, **own, first_row=self.store.n_before + start
+        )
 
     def page_values(self) -> Iterator[PageValues]:
         for segment in self.store.segments:

@@ -54,11 +54,13 @@ class RowSample:
     The outcome depends on the row count alone, so neither batches nor files can bias it.
     """
 
-    def __init__(self, n_columns: int, max_bins: int, seed: int, least_rows: int = 0) -> None:
-        """Knowing that at least `least_rows` will come spares keeping rows only to drop them."""
+    def __init__(
+        self, n_columns: int, max_bins: int, seed: int, least_rows: int = 0, first_row: int = 0
+    ) -> None:
+        """Knowing that there are at least `least_rows` spares keeping rows only to drop them."""
         self._size = sample_size(n_columns, max_bins)
         self._seed, self._least_rows = seed, least_rows
-        self._n_seen = 0
+        self._n_seen = first_row
         self._rows, self._entries = _Pieces(), _Pieces()
         self._features: list[int] = []
         self._columns: dict[int, NDArray[Any]] = {}
@@ -76,6 +78,13 @@ class RowSample:
         if self._rows.has_outgrown(1.25 * self._size):
             self._rows.thin(self._bar(), n_threads)
             self._entries.thin(self._bar(), n_threads)
+
+    def absorb(self, later: RowSample) -> None:
+        """Both must have been told how many rows there are in all."""
+        for own, other in ((self._rows, later._rows), (self._entries, later._entries)):
+            if arrays := other.thin(self._bar(), 1):
+                own.add(arrays)
+        self._features = later._features
 
     def close(self, n_threads: int) -> None:
         """Call it after the last `add`, and before asking for the sample."""

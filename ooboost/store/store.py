@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 import os
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ooboost._ext.survey import hash_rows
-from ooboost.blocks import EXPOSURES, GROUPS, OFFSETS, TIMES, Floats
+from ooboost.blocks import EXPOSURES, GROUPS, OFFSETS, TIMES, Floats, Result
 from ooboost.errors import DataError, FormatError
 from ooboost.params import ROLES
 from ooboost.schema import LARGEST_LABEL, LARGEST_WEIGHT, Schema, label_key
@@ -115,6 +115,8 @@ class Store(contextlib.AbstractContextManager["Store"]):
         self.settings = settings
         self.sources = sources
         self.path: Path | None = None
+        # Where it is one share of a job's rows: those of the shares before it, and after it.
+        self.n_before = self.n_after = 0
         # Each feature's position in the files, which may hold others too.
         self.positions = np.arange(len(schema.features))
         # Of the files that have been checked, by name.
@@ -183,9 +185,21 @@ class Store(contextlib.AbstractContextManager["Store"]):
         positions = np.array([known.get(label_key(each), -1) for each in segment.classes], float)
         return positions[stored.astype(np.intp)]
 
-    def numbers_in_order(self) -> Iterator[Floats]:
-        """All the labels, then all the weights, and so on."""
-        return itertools.chain.from_iterable(map(self.numbers_of, self.number_parts))
+    def gather(self, work: Callable[[Store], Result]) -> list[Result]:
+        """Does the work on each share of the rows, in order. This store is its own only share."""
+        return [work(self)]
+
+    def sign_numbers(self) -> NDArray[np.uint64]:
+        """For each role, a hash of its numbers and their rows. Those of several shares add up."""
+        totals = np.zeros((len(self.number_parts), 1), np.uint64)
+        for total, part in zip(totals, self.number_parts, strict=True):
+            first_row = self.n_before
+            for numbers in self.numbers_of(part):
+                # A round number's low bits are all 0, and so would be those of its product.
+                bits = numbers.view(np.uint64) ^ numbers.view(np.uint64) >> 32
+                total += (bits * (hash_rows(0, first_row, len(bits)) | 1)).sum()
+                first_row += len(bits)
+        return totals
 
     def numbers_of(self, part: str) -> Iterator[Floats]:
         """Page by page."""

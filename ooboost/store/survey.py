@@ -18,7 +18,7 @@ from ooboost.schema import Feature
 from ooboost.store.bins import Bins
 from ooboost.store.columns import Columns
 from ooboost.store.coverage import Coverage, hash_levels
-from ooboost.store.cuts import NumberSurvey, number_survey_memory
+from ooboost.store.cuts import NumberSummary, NumberSurvey, number_survey_memory
 from ooboost.store.encoding import levels, numbers
 from ooboost.store.levels import COLLECTOR_MEMORY, MAX_LEVELS, FoundLevels, LevelCollector
 from ooboost.store.packing import Occupancy
@@ -26,6 +26,8 @@ from ooboost.store.packing import Occupancy
 # A feature's name and description, and its share of the arrays that are made for each.
 _FEATURE_BYTES = 500
 _FEW_RARE_LEVELS = 255
+
+Summary = tuple[NumberSummary, dict[str, LevelCollector], int]
 
 
 class Precedent(NamedTuple):
@@ -58,36 +60,51 @@ class Survey:
         params: Params,
         least_rows: int,
         resources: Resources,
+        first_row: int | None = None,
     ) -> None:
+        """With `first_row`, it sees only a share of the rows, and `least_rows` counts them all."""
         self._features, self._sparsity, self._resources = features, sparsity, resources
-        self._collectors = {
+        self.collectors = {
             name: LevelCollector() for name, kind in features.items() if kind is Kind.TEXT
         }
         is_numeric = np.array([kind is not Kind.TEXT for kind in features.values()])
         self._dense_numbers = np.flatnonzero(is_numeric & ~sparsity.is_sparse).astype(np.int32)
         names = list(features)
         self._dense_names = [names[feature] for feature in self._dense_numbers]
-        self._numbers = NumberSurvey(is_numeric, sparsity, params.max_bins, params.seed, least_rows)
+        self._numbers = NumberSurvey(
+            is_numeric, sparsity, params.max_bins, params.seed, least_rows, first_row
+        )
         self._keeps_values, self.n_rows = params.tree_method == "exact", 0
 
     def add(self, batch: Batch) -> None:
         dense = [numbers(batch.columns[name]) for name in self._dense_names]
         numeric = Columns(batch.n_rows, dense, self._dense_numbers, batch.sparse)
         self._numbers.add(numeric, self._resources.n_threads)
-        for name, collector in self._collectors.items():
+        for name, collector in self.collectors.items():
             collector.add(levels(batch.columns[name]))
         self.n_rows += batch.n_rows
+
+    def summarize(self) -> Summary:
+        return self._numbers.summarize(), self.collectors, self.n_rows
+
+    def absorb(self, later: Summary) -> None:
+        """Shares come in order. A collector that overflows here must count its rows again."""
+        numeric, collectors, n_rows = later
+        self._numbers.absorb(numeric)
+        for name, collector in collectors.items():
+            self.collectors[name].absorb(collector)
+        self.n_rows += n_rows
 
     @property
     def has_many_levels(self) -> bool:
         """Whether the text columns have taken more than `survey_memory` allowed them."""
-        return sum(each.memory for each in self._collectors.values()) > COLLECTOR_MEMORY
+        return sum(each.memory for each in self.collectors.values()) > COLLECTOR_MEMORY
 
     def require_level_memory(self, batch_bytes: int) -> None:
         """Refuses to go on without room for another batch's levels, and for those that stay."""
         release_memory()
         resources = self._resources
-        sizes = {name: collector.memory for name, collector in self._collectors.items()}
+        sizes = {name: collector.memory for name, collector in self.collectors.items()}
         if resources.spare_memory() < 6 * batch_bytes + sum(sizes.values()) // 2:
             large = [name for name in sizes if sizes[name] * 4 > max(sizes.values())]
             shown = ", ".join(map(repr, large[:5])) + f" and {len(large) - 5} more" * (
@@ -115,7 +132,7 @@ class Survey:
             if kind is not Kind.TEXT:
                 features.append(Feature(name, kind.value))
                 continue
-            collector = self._collectors.pop(name)
+            collector = self.collectors.pop(name)
             found = collector.finish(keep_rare=False)
             share = found.n_covered / self.n_rows
             if collector.has_overflowed or (found.rare and share < 0.5):

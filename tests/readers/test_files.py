@@ -1,6 +1,4 @@
 import json
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -98,11 +96,8 @@ def test_long_text_makes_batches_of_few_rows(save):
         assert 80 < max(batch.n_rows for batch in batches) < 120
 
 
-def test_an_object_store(run_python, save):
+def test_an_object_store(run_python, save, loopback_only):
     pytest.importorskip("moto.server")
-    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode:
-        pytest.skip("a network namespace is needed, so that only loopback can be reached")
     code = """
         import os
         os.environ.update(
@@ -126,7 +121,7 @@ def test_an_object_store(run_python, save):
         server.stop()
     """
     first, second = ("s3://box/t/k=1/a.parquet", [4]), ("s3://box/t/k=2/b.csv", [5])
-    printed = run_python(code, save("a.parquet", x=[4]), prefix=isolated)
+    printed = run_python(code, save("a.parquet", x=[4]), prefix=loopback_only)
     assert printed.splitlines() == [str([first, second]), str([first]), str([second])]
 
 

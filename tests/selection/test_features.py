@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import ooboost
-from ooboost.boosting.plan import sum_store
+from ooboost.boosting.site import Site, sum_store
 from ooboost.params import Params
 from ooboost.resources import Resources
 from ooboost.store.shadows import Shadows
@@ -89,9 +89,9 @@ def test_shadows_are_spread_like_their_features_and_leave_those_alone(method, tm
     store = ooboost.prepare(mixed_table(9000), tmp_path / "store", "y", tree_method=method)
     store.append(mixed_table(5000, seed=1))
     narrow, resources = store.with_features(np.array([1, 2, 5, 6])), Resources(Params())
-    sums = next(sum_store(narrow, resources, [7]))
+    sums = next(sum_store(narrow, Site(resources), [7]))
     with Shadows(narrow, sums[1], [0, 1, 2, 3]).beside(narrow, 0, resources) as shadowed:
-        own, shadows = np.split(next(sum_store(shadowed, resources, [7])), 2, axis=1)
+        own, shadows = np.split(next(sum_store(shadowed, Site(resources), [7])), 2, axis=1)
     assert np.array_equal(own, sums)
     assert (np.abs(shadows[1] - sums[1]) <= 5 * np.sqrt(sums[1])).all()
     assert not np.array_equal(shadows[0], sums[0])

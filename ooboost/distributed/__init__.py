@@ -1,0 +1,1 @@
+"""Training on a cluster: each worker has a share of the rows, and the driver adds their sums."""
