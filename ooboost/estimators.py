@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +13,13 @@ from numpy.typing import NDArray
 from ooboost import params
 from ooboost.api import Model, train
 from ooboost.errors import DataError, ParameterError, import_extra
+from ooboost.objectives import named_loss
 from ooboost.readers.names import positional_names
 from ooboost.spellings import suggest
 
 import_extra("sklearn", "sklearn")
 
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier  # noqa: E402
 from sklearn.utils import multiclass, validation  # noqa: E402
 
 # `fit` takes the roles and `valid`, and a frame or an array needs no reading options.
@@ -58,13 +61,20 @@ class _Estimator(BaseEstimator):
         y: Any,
         sample_weight: Any = None,
         *,
-        valid: tuple[Any, Any] | None = None,
+        valid: Any = None,
         offset: Any = None,
         exposure: Any = None,
         group: Any = None,
         time: Any = None,
     ) -> Self:
         """`valid` is `(X, y)`. With `warm_start`, `n_estimators` is the total to reach."""
+        roles = {"offset": offset, "exposure": exposure, "group": group, "time": time}
+        # A fit that fails leaves the estimator as it was.
+        fitted = copy.copy(self)._fit(X, y, sample_weight, valid, roles)
+        self.__dict__ = fitted.__dict__
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, valid: Any, roles: dict[str, Any]) -> Self:
         options = self.get_params(deep=False)
         is_new = not (options.pop("warm_start") and hasattr(self, "model_"))
         if y is None:
@@ -75,15 +85,17 @@ class _Estimator(BaseEstimator):
             if not sample_weight.any():
                 raise DataError("Every sample weight is zero.")
         validation.check_consistent_length(X, labels, sample_weight)
-        options |= {"weight": sample_weight, "offset": offset, "exposure": exposure}
-        options |= {"group": group, "time": time}
+        options |= {"weight": sample_weight, **roles}
         if valid is not None:
-            options["valid"] = self._table(valid[0]), self._labels(valid[1], False)
+            options["valid"] = self._validation(valid)
         if is_new:
             usual = self._usual_objective(
                 labels if sample_weight is None else labels[sample_weight != 0]
             )
             options["objective"] = options["objective"] or usual
+            loss = named_loss(params.settle({"objective": options["objective"]}, _GROUPS, "fit"))
+            if loss is not None and loss.has_classes != is_classifier(self):
+                raise ParameterError(f"{type(self).__name__} cannot use the objective {loss.name}.")
         else:
             options["init_model"] = self.model_
             if (total := options["n_estimators"]) == self.model_.n_rounds:
@@ -96,6 +108,14 @@ class _Estimator(BaseEstimator):
             options["n_estimators"] -= self.model_.n_rounds
         self.model_ = train(table, labels, **options)
         return self
+
+    def _validation(self, valid: Any) -> Any:
+        if isinstance(valid, list) and valid and isinstance(valid[0], tuple):
+            return list(map(self._validation, valid))
+        if not isinstance(valid, list | tuple) or len(valid) != 2:
+            raise ParameterError("valid must be (X, y), or a list of those.")
+        roles = dict(valid[1]) if isinstance(valid[1], Mapping) else {"target": valid[1]}
+        return self._table(valid[0]), roles | {"target": self._labels(roles.get("target"), False)}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

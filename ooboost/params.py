@@ -34,7 +34,7 @@ MEASURED_ROLES = ROLES[:-1]
 # What another library's model may not say of itself, and continuing could not change.
 IMPORT_OPTIONS = (
     *MEASURED_ROLES,
-    *("features", "missing", "monotone_constraints", "interaction_constraints"),
+    *("missing", "scale_pos_weight", "monotone_constraints", "interaction_constraints"),
 )
 # The parameter of each loss that has one.
 LOSS_SETTINGS = {

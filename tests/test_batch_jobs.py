@@ -31,9 +31,12 @@ valid = "rows.csv"
 keep = "shop, colour"
 verbose = false
 
+[export]
+format = "onnx"
+
 [tune]
 n_trials = 2
-space = { learning_rate = "0.1:0.5:log", max_leaves = [3, 4] }
+space = { learning_rate = "0.1:0.5:log", max_leaves = [3, 4], gamma = "0,1" }
 """
 
 
@@ -52,6 +55,12 @@ def test_one_file_serves_several_commands():
     assert run("predict", "model.oob", *job, "-o", "s.csv").output == ""
     assert list(pd.read_csv("s.csv")) == ["shop", "colour", "prediction"]
     assert results("tune", *job)["trials"]
+    assert results("explain", "model.oob", *job[1:], "-o", "r.html") == {"report": "r.html"}
+    assert results("export", "model.oob", *job[1:], "-o", "m.bin")["export"] == "m.bin"
+
+
+def test_a_callback_that_prints_leaves_the_json_alone():
+    assert results(*TRAIN, "--n-estimators", 2, "--callbacks", "builtins:print")["n_rounds"] == 2
 
 
 @pytest.mark.parametrize(
@@ -63,6 +72,7 @@ def test_one_file_serves_several_commands():
         ("max_depth = true", "max_depth must be a whole number"),
         ("max_depth = [1]", "takes one value"),
         ("max-depth = 1\nMax_Depth = 2", "sets max_depth twice"),
+        ("[train]\ndrop = { a = 1 }\nmetrics = 3", "metrics must be"),
         ("max_depth: 3", "is not TOML"),
         ("out = 'other.oob'", "takes no 'out'"),
     ],
@@ -79,7 +89,7 @@ def test_every_command_prints_one_object():
     frame = pd.read_csv("rows.csv")
     dataset = lightgbm.Dataset(frame[["x", "count"]].to_numpy(), frame["y"])
     lightgbm.train({"objective": "binary", "verbose": -1}, dataset, 3).save_model("theirs.txt")
-    named = ("--features", "x,count", "--classes", "no,yes", "--target", "y")
+    named = ("--feature-names", "x,count", "--classes", "no,yes", "--target", "y")
     expected = {
         ("append", "store", "late.csv"): ("n_rows", 2009),
         ("update", "store"): ("added", []),

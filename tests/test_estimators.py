@@ -99,3 +99,16 @@ def test_a_class_without_weight_keeps_its_column(absent):
     found = fitted.predict_proba(labels[labels != absent, None])
     assert not found[:, absent].any()
     assert np.array_equal(found.argmax(axis=1), labels[labels != absent])
+
+
+def test_a_failed_fit_changes_nothing_and_roles_reach_validation():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    fitted = ooboost.OOBoostClassifier(n_estimators=2).fit(x, np.where(x[:, 0] > 0, "yes", "no"))
+    before = fitted.predict(x)
+    with pytest.raises(ooboost.ParameterError, match="cannot use the objective huber"):
+        fitted.set_params(objective="huber").fit(x[:, :1], np.where(x[:, 0] > 0, "A", "B"))
+    np.testing.assert_array_equal(fitted.predict(x), before)
+    counts, years = (x[:, 0] > 0) * 2, np.exp(x[:, 1])
+    valid = [(x, {"target": counts, "exposure": years})]
+    poisson = ooboost.OOBoostRegressor(objective="poisson", n_estimators=2)
+    assert list(poisson.fit(x, counts, exposure=years, valid=valid).model_.history) == ["valid_0"]

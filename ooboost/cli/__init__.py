@@ -222,24 +222,22 @@ def truncate(model: str, n_rounds: int, out: str) -> None:
 @click.option(
     "--format", "export_format", metavar="xgboost|onnx", help="Unset, it follows the file's ending."
 )
-@click.option(
-    "--ignore-missing", is_flag=True, help="Leave out the values of training's --missing."
-)
+@click.option("--encoded", is_flag=True, help="For XGBoost: rows will come as a matrix of codes.")
 @_first_rounds
 def export(
-    model: str, out: str, export_format: str | None, ignore_missing: bool, n_rounds: int | None
+    model: str, out: str, export_format: str | None, encoded: bool, n_rounds: int | None
 ) -> None:
     """Write MODEL for XGBoost or for an ONNX runtime."""
     loaded = ooboost.load(model)
     loaded = loaded if n_rounds is None else loaded.truncate(n_rounds)
-    loaded.export(out, export_format, ignore_missing=ignore_missing)
+    loaded.export(out, export_format, encoded=encoded)
     record({"export": out, "features": loaded.feature_names, "levels": loaded.levels})
 
 
 @main.command("import")
 @click.argument("file")
 @_model_out
-@_names("--features", "feature_names", help="New names for all the features, in their order.")
+@_names("--feature-names", help="New names for all the features, in their order.")
 @_names("--classes", help="The labels that 0, 1 and so on stood for.")
 @click.option(
     "--levels",
@@ -247,16 +245,12 @@ def export(
     callback=read_json,
     help="JSON with a column's categories in the order of their codes, or their count.",
 )
-@parameters([], *(name for name in IMPORT_OPTIONS if name != "features"), "verbose")
-def import_(
-    file: str, out: str, feature_names: Any, classes: Any, verbose: bool, **options: Any
-) -> None:
+@parameters([], *IMPORT_OPTIONS, "verbose")
+def import_(file: str, out: str, classes: Any, verbose: bool, **options: Any) -> None:
     """Make a model from XGBoost's JSON or LightGBM's text."""
     _check_model_output(out)
     labels = classes and typed_labels(classes)
-    _save_described(
-        ooboost.import_model(file, features=feature_names, classes=labels, **options), out
-    )
+    _save_described(ooboost.import_model(file, classes=labels, **options), out)
 
 
 @main.command()
@@ -333,5 +327,8 @@ def inspect(data: Sequence[str], against: Sequence[str], tree: int | None, **opt
 @parameters(SCORE_GROUPS, *MEASURED_ROLES)
 def explain(model: str, data: Sequence[str], out: str, **options: Any) -> None:
     """Write a report on MODEL, as it does on DATA. It needs matplotlib."""
+    if not data:
+        # A file of options may have them for other commands.
+        options |= dict.fromkeys(MEASURED_ROLES)
     ooboost.explain(_load(model, options), _data(data) or None, out, **options)
     report(f"Saved the report to {out}", report=out)

@@ -26,7 +26,8 @@ _XGBOOST_NAMES = ("binary:", "count:", "multi:", "rank:", "reg:")
 
 def split_names(_context: object, _option: object, given: Sequence[str]) -> list[str] | None:
     """Lists are repeated flags, or one CSV record, which lets a name with a comma be quoted."""
-    return [name for record in csv.reader(given, skipinitialspace=True) for name in record] or None
+    lines = (line for each in given for line in each.splitlines(keepends=True))
+    return [name for record in csv.reader(lines, skipinitialspace=True) for name in record] or None
 
 
 def read_json(_context: object, _option: object, path: str | None) -> Any:
@@ -53,7 +54,7 @@ def _split_sentinels(_context: object, _option: object, given: Sequence[str]) ->
     by_column: dict[str, list[str]] = {}
     for each in given:
         column, _, value = each.rpartition("=")
-        by_column.setdefault(column or "*", []).extend(next(csv.reader([value])))
+        by_column.setdefault(column or "*", []).extend(next(csv.reader(value.splitlines()), []))
     return by_column or None
 
 

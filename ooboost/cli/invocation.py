@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -84,7 +86,9 @@ class Command(click.Command):
             ctx.meta[_RESULTS] = results
         status: Any = 0
         try:
-            with unwinding_on_signals():
+            # The user's own functions may print.
+            output = sys.stderr if _RESULTS in ctx.meta else sys.stdout
+            with unwinding_on_signals(), contextlib.redirect_stdout(output):
                 self._run(ctx)
         except OOBoostError as error:
             click.echo(f"Error: {error}", err=True)

@@ -14,6 +14,8 @@ from ooboost.spellings import suggest
 
 # Outputs and the like differ from one command to the next.
 _ONLY_TYPED = ("out", "as_json", "params_file")
+# Those that the library does not check as it does parameters.
+_LISTS = ("against", "classes", "keep")
 _MOST_BYTES = 16 << 20
 
 
@@ -32,10 +34,13 @@ def read_params(
     for name, table in tables.items():
         _check(table, by_command[name], path, name)
     own = by_command[str(ctx.command.name)]
-    chosen = {name: each for name, each in shared.items() if name in own}
+    # An option with another name inside means something else than its namesakes.
+    chosen = {name: each for name, each in shared.items() if name in own and own[name].name == name}
     chosen |= tables.get(str(ctx.command.name), {})
     try:
-        return {name: _convert(own[name], each, ctx) for name, each in chosen.items()}
+        return {
+            str(own[name].name): _convert(own[name], each, ctx) for name, each in chosen.items()
+        }
     except click.BadParameter as error:
         raise ParameterError(f"{path}: {error.format_message()}") from None
 
@@ -52,7 +57,7 @@ def _load(path: str) -> dict[str, Any]:
 
 def _options(command: click.Command) -> dict[str, click.Option]:
     return {
-        str(each.name): each
+        each.opts[-1].lstrip("-").replace("-", "_"): each
         for each in command.params
         if isinstance(each, click.Option) and not each.required and each.name not in _ONLY_TYPED
     }
@@ -78,14 +83,18 @@ def _convert(option: click.Option, value: Any, ctx: click.Context) -> Any:
     """Text means what it does when it is typed, and lists and tables what they do in Python."""
     if option.name == "space" and isinstance(value, dict):
         # TOML has no tuples, so a range is typed.
-        return {
-            name: tuple(axis.split(":")) if isinstance(axis, str) else axis
-            for name, axis in value.items()
-        }
+        typed = [f"{name}={axis}" for name, axis in value.items() if isinstance(axis, str)]
+        return value | (option.process_value(ctx, typed) or {})
     if option.name in ("metrics", "callbacks") and isinstance(value, list):
         return option.process_value(ctx, list(map(str, value)))
+    if option.multiple and not isinstance(value, list | dict):
+        return option.process_value(ctx, [str(value)])
+    if option.name in _LISTS:
+        if isinstance(value, dict):
+            raise click.BadParameter("It takes a list.", ctx, option)
+        return list(map(str, value))
     if option.multiple:
-        return option.process_value(ctx, [value]) if isinstance(value, str) else value
+        return value
     is_table = isinstance(value, dict) and option.name == "levels"
     if isinstance(value, list | dict) and not is_table:
         raise click.BadParameter("It takes one value.", ctx, option)

@@ -22,6 +22,7 @@ from ooboost.metrics.measuring import measure
 from ooboost.model.dependence import Dependence, partial_dependence
 from ooboost.model.descriptions import tree_table, tree_text
 from ooboost.model.ensemble import Ensemble, History, read_ensemble, write_ensemble
+from ooboost.model.exchange.encoding import encode_rows
 from ooboost.model.exchange.exporting import export
 from ooboost.model.expressions import score_expression
 from ooboost.model.importance import feature_importance
@@ -109,14 +110,18 @@ class Model:
     def save(self, path: PathLike) -> None:
         write_ensemble(self.ensemble, path)
 
-    def export(
-        self, path: PathLike, format: str | None = None, *, ignore_missing: bool = False
-    ) -> None:
+    def export(self, path: PathLike, format: str | None = None, *, encoded: bool = False) -> None:
         """Writes the model for "xgboost" or "onnx". Unset, the format follows the path's ending.
 
-        With `ignore_missing`, only NaN is missing there, whatever training's `missing` was.
+        With `encoded`, XGBoost's file has no names, and is for what `encode` gives.
         """
-        export(self.ensemble, path, format, ignore_missing)
+        export(self.ensemble, path, format, encoded)
+
+    def encode(self, data: Any, **options: Any) -> NDArray[Any]:
+        """The rows as a float32 matrix, with levels as codes, which an export to XGBoost takes."""
+        params = settle(options, SCORE_GROUPS, "encode")
+        table = open_for(data, self.ensemble.schema, params, {}, ())
+        return encode_rows(table, self.ensemble.schema, Resources(params))
 
     def truncate(self, n_rounds: int) -> Model:
         """A new model of the first rounds."""

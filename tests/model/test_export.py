@@ -119,8 +119,11 @@ def test_odd_names_dates_and_classes_without_a_positive_one(tmp_path, caplog):
     frame["when"] = seconds.astype("datetime64[s]")
     labels = np.where((seconds % 200 > 99) ^ (frame["prediction"] == "é"), "fraud", "legit")
     model = ooboost.train(frame, labels, n_estimators=8)
-    as_json, as_onnx = exported(model, tmp_path)
+    with pytest.raises(ParameterError, match="not ASCII, such as 'é'"):
+        model.export(tmp_path / "m.json")
+    model.export(as_onnx := tmp_path / "m.onnx")
     assert gap(score_onnx(as_onnx, frame.assign(when=seconds)), model.predict(frame)) < 1e-5
+    ooboost.train(frame[["a<b"]], labels, n_estimators=1).export(as_json := tmp_path / "m.json")
     assert "does not allow the name 'a<b'" in caplog.text
     assert xgboost.Booster(model_file=as_json).feature_names is None
 
@@ -133,9 +136,20 @@ def test_missing_values_are_expressed_or_refused(tmp_path):
     with pytest.raises(ParameterError, match=r"cannot express `missing`.* 2 in 'count'"):
         model.export(tmp_path / "m.json")
     assert [each.name for each in tmp_path.iterdir()] == ["m.onnx"]
-    model.export(tmp_path / "m.json", ignore_missing=True)
-    blanked = frame.assign(count=frame["count"].mask(frame["count"] == 2))
-    assert gap(score_xgboost(tmp_path / "m.json", model, blanked), model.predict(frame)) < 1e-5
+
+
+def test_encode_gives_xgboost_any_rows_as_they_are_read(tmp_path):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": random.choice([-1, 0.5, 2, np.nan], 900)})
+    rows["text"] = random.choice(["NA", " é", "True", "w"], 900)
+    rows["code"] = random.choice([3, 10, 7, np.nan], 900)
+    rows["day"] = random.choice(["2024-01-01", "2024-06-01"], 900)
+    rows["y"] = sum(random.normal(size=5)[pd.factorize(rows[name])[0]] for name in rows)
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    model = ooboost.train(path, "y", categorical="code", missing=-1, n_estimators=9)
+    model.export(tmp_path / "m.json", encoded=True)
+    theirs = xgboost.Booster(model_file=tmp_path / "m.json").inplace_predict(model.encode(path))
+    assert gap(theirs, model.predict(path)) < 1e-5
 
 
 def test_a_constant_model_and_a_mean_of_folds(tmp_path):
@@ -149,7 +163,9 @@ def test_a_constant_model_and_a_mean_of_folds(tmp_path):
 
 def test_an_export_replaces_only_an_export(tmp_path):
     model = ooboost.train(mixed_table(200), "y", n_estimators=1)
-    (tmp_path / "data.json").write_text('{"version": 2}')
+    (tmp_path / "data.json").write_text('{"learner": 2}')
+    exported(model, tmp_path)
+    exported(model, tmp_path)
     for name, format, message in [
         ("data.json", None, "will not be replaced"),
         ("m.bin", None, "implies neither"),
@@ -158,7 +174,7 @@ def test_an_export_replaces_only_an_export(tmp_path):
     ]:
         with pytest.raises(ParameterError, match=message):
             model.export(tmp_path / name, format)
-    assert json.loads((tmp_path / "data.json").read_text()) == {"version": 2}
+    assert json.loads((tmp_path / "data.json").read_text()) == {"learner": 2}
 
 
 @needs_real_data

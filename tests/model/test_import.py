@@ -119,7 +119,7 @@ def test_what_the_file_does_not_say(tmp_path):
     frame, labels = rows_for("multiclass")
     booster = fit_lightgbm(frame, labels, objective="multiclass", num_class=3)
     names, classes = [f"my {each}" for each in FEATURES], np.array(["z", "a", "m"])
-    model = ooboost.import_model(booster, "y", features=names, classes=classes)
+    model = ooboost.import_model(booster, "y", feature_names=names, classes=classes)
     frame.set_axis(names, axis=1).assign(y=classes[labels]).to_csv(tmp_path / "a.csv", index=False)
     expected = classes[booster.predict(frame).argmax(axis=1)]
     assert (model.predict(tmp_path / "a.csv", "label") == expected).mean() > 0.99
@@ -169,6 +169,32 @@ def test_estimators_keep_their_best_round_and_constraints(tmp_path):
     rising = lightgbm.LGBMClassifier(n_estimators=3, monotone_constraints=[1] + [0] * 6, **QUIET)
     params = ooboost.import_model(rising.fit(frame, labels)).params
     assert (params["monotone_constraints"], params["max_leaves"]) == ({"x": 1}, 31)
+
+
+def test_an_estimator_gives_its_classes_and_its_missing_value():
+    frame, labels = rows_for("multiclass")
+    fitted = lightgbm.LGBMClassifier(n_estimators=3, **QUIET).fit(frame, labels + 1)
+    assert (ooboost.import_model(fitted).predict(frame, "label") == fitted.predict(frame)).all()
+    own = {"missing": 0, "enable_categorical": True, "n_jobs": 1}
+    fitted = xgboost.XGBRegressor(n_estimators=9, **own).fit(frame, labels)
+    assert_close(ooboost.import_model(fitted).predict(frame), fitted.predict(frame))
+
+
+def test_what_is_in_doubt_must_be_said():
+    frame, labels = rows_for()
+    sizes = pd.Categorical(labels * 10 + (frame["x"] > 0) * 10 + 10, ordered=True)
+    mixed = pd.DataFrame({"zone": frame["count"] % 3, "size": sizes})
+    plain = fit_lightgbm(frame, labels, objective="binary")
+    for booster, options, message in [
+        (fit_lightgbm(mixed, labels, data={"categorical_feature": ["zone"]}), {}, "'zone'"),
+        (fit_lightgbm(frame, labels, objective="binary", is_unbalance=True), {}, "is_unbalance"),
+        (plain, {"missing": {"prize": -1}}, "Did you mean 'price'"),
+        (plain, {"levels": {"shop": 3.5}}, "a list or a count"),
+        (plain, {"classes": [None, 1]}, "text or numbers"),
+        (xgboost.XGBRegressor(), {}, "not been fitted"),
+    ]:
+        with pytest.raises(OOBoostError, match=message):
+            ooboost.import_model(booster, **options)
 
 
 def test_what_cannot_be_expressed_is_refused_by_name():

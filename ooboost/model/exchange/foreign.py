@@ -52,6 +52,10 @@ class Foreign(NamedTuple):
     params: dict[str, Any]
     # The features in which 0 is missing.
     without_zero: Sequence[int] = ()
+    # Whether its library compares a category's code with the missing value, and not the category.
+    misses_codes: bool = False
+    # Whether it weighed the classes by their counts, which it has not saved.
+    is_balanced: bool = False
 
 
 def inexpressible(what: str) -> FormatError:

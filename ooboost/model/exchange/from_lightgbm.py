@@ -79,6 +79,7 @@ def read_lightgbm(content: bytes) -> Foreign:
         trees,
         _read_params(loss, header, saved),
         _features_without_zero(blocks),
+        is_balanced=loss is Loss.binary and saved.get("is_unbalance") == "1",
     )
 
 
@@ -162,16 +163,26 @@ def _read_levels(infos: list[str], saved: dict[str, str], frame: Any) -> dict[in
     if not frame:
         return {at: {code: code for code in seen.get(at, ())} for at in features}
     pairs = list(zip(features, frame, strict=False))
-    if len(frame) == len(features) and all(
-        max(seen.get(at) or [-1]) < len(own) for at, own in pairs
-    ):
+    fits = all(max(seen.get(at) or [-1]) < len(own) for at, own in pairs)
+    # Numbers could pass for those of another column, whose codes are split as numbers.
+    is_doubtful = any(
+        f"[0:{len(own) - 1}]" in infos
+        and own != list(range(len(own)))
+        and not isinstance(own[0], str)
+        for own in frame
+        if own
+    )
+    if len(frame) == len(features) and fits and not is_doubtful:
         return {at: dict(enumerate(own)) for at, own in pairs}
     if len(frame) > len(features):
         raise inexpressible(
             "a column of categories whose codes it splits as numbers, as it does if they are "
             "ordered or not in categorical_feature"
         )
-    cause = "LightGBM does not say which of its categorical columns had names"
+    cause = (
+        "LightGBM does not say which columns its lists of categories are for, and one that it "
+        "splits as numbers must be given as its codes"
+    )
     return dict.fromkeys(features, Unnamed(cause))
 
 

@@ -74,6 +74,7 @@ def read_xgboost(content: bytes) -> Foreign:
         _read_levels(model, learner.get("feature_types", []), trees),
         trees,
         settings,
+        misses_codes=True,
     )
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import itertools
+import numbers
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,23 +27,25 @@ from ooboost.objectives import Loss, find_positive, restate_objective
 from ooboost.params import IMPORT_OPTIONS, ROLES, TRAIN_GROUPS, Params, kept_params, settle
 from ooboost.readers import Kind
 from ooboost.readers.convert import convert
-from ooboost.readers.names import positional_names
+from ooboost.readers.names import positional_names, resolve_name
 from ooboost.readers.part import typed_field
 from ooboost.readers.sentinels import Sentinels
-from ooboost.schema import MAX_CLASSES, Feature, Schema, Target
+from ooboost.schema import MAX_CLASSES, Feature, Missing, Schema, Target
 from ooboost.spellings import suggest
 from ooboost.store.encoding import levels as as_levels
 from ooboost.store.levels import MAX_LEVELS
 
 _MOST_FEATURES = 1 << 24
-# For each of a feature's codes in the file, ours. It is -1 for a level that is read as missing.
-Codes = dict[int, int]
+# For each of a feature's codes in the file, ours. It is -1 for a level that is read as missing,
+# and None for one that was missing in the other library too.
+Codes = dict[int, Any]
 
 
 def import_model(
     model: Any,
     target: str | None = None,
     *,
+    feature_names: Sequence[str] | None = None,
     classes: Sequence[Any] | None = None,
     levels: Mapping[str, Any] | None = None,
     **options: Any,
@@ -51,7 +55,7 @@ def import_model(
     The other arguments say what such a file does not. docs/switching.md describes them.
     """
     for name in options.keys() - set(IMPORT_OPTIONS):
-        advice = suggest(name, [*IMPORT_OPTIONS, "classes", "levels"])
+        advice = suggest(name, [*IMPORT_OPTIONS, "feature_names", "classes", "levels"])
         raise ParameterError(f"import_model has no parameter {name!r}.{advice}")
     given = {name: each for name, each in {"target": target, **options}.items() if each is not None}
     for role in given.keys() & ROLES:
@@ -59,9 +63,16 @@ def import_model(
             raise ParameterError(f"{role} must be a column's name, not {given[role]!r}.")
     if not isinstance(levels, Mapping | None):
         raise ParameterError(f"levels must be a dict by column, not {levels!r}.")
+    if feature_names is not None:
+        given["features"] = feature_names
+    # An estimator knows more than its file.
+    if isinstance(own := getattr(model, "missing", None), numbers.Real) and own == own:
+        given.setdefault("missing", own)
     name, content = _content(model)
     try:
         foreign = _read(content)
+        if classes is None and foreign.loss.has_classes:
+            classes = getattr(model, "classes_", None)
         return Model(_assemble(foreign, given, classes, levels or {}))
     except FormatError as error:
         raise FormatError(f"Cannot import {name}: {error}.") from None
@@ -85,6 +96,8 @@ def _content(model: Any) -> tuple[str, bytes]:
         except OSError as error:
             raise FormatError(f"Cannot open the model {model}: {error.strerror}.") from None
     name = f"the {type(model).__name__}"
+    if not getattr(model, "__sklearn_is_fitted__", lambda: True)():
+        raise ParameterError(f"Cannot import {name}, as it has not been fitted.")
     if hasattr(model, "get_booster"):
         # As its save_model marks it, since an estimator scores with its best round.
         model = model.get_booster().copy()
@@ -128,18 +141,22 @@ def _assemble(
     names = list(asked.features or foreign.names or positional_names(foreign.n_features))
     if len(names) != foreign.n_features:
         raise ParameterError(
-            f"The model has {foreign.n_features} features, and features names {len(names)}."
+            f"The model has {foreign.n_features} features, and feature_names has {len(names)}."
         )
     roles = asked.roles | {"target": asked.target or "(target)"}
     if len({*names, *filter(None, roles.values())}) < len(names) + sum(map(bool, roles.values())):
         raise ParameterError("The features and the roles must each have a column of their own.")
     if asked.exposure and not foreign.loss.has_log_link:
         raise ParameterError(f"exposure needs a log link, which {foreign.loss.name} has not.")
-    features, codes = _features(foreign, names, levels)
+    if foreign.is_balanced and "scale_pos_weight" not in given:
+        raise ParameterError(
+            "The model has is_unbalance, whose weight LightGBM does not save. For new rounds to "
+            "keep it, set scale_pos_weight to the negative rows over the positive. To score, any "
+            "value will do."
+        )
+    missing, missing_codes = _missing(foreign, names, asked.missing or {})
+    features, codes = _features(foreign, names, levels, missing_codes)
     target, outputs, positive = _target(foreign, roles["target"], classes)
-    missing = {name: list(each) for name, each in (asked.missing or {}).items()}
-    for index in foreign.without_zero:
-        missing.setdefault(names[index], []).append(0.0)
     width = None if asked.features or foreign.names else foreign.n_features
     later = (roles[role] for role in ROLES[2:])
     schema = Schema(features, target, roles["weight"], missing, width, *later)
@@ -160,6 +177,21 @@ def _assemble(
     Schema.from_json(schema.to_json())
     check_ensemble(ensemble, params)
     return ensemble
+
+
+def _missing(foreign: Foreign, names: list[str], given: Missing) -> tuple[Missing, Sequence[Any]]:
+    """By column, and the codes that are missing in every categorical one."""
+    missing = {
+        name if name == "*" else resolve_name(name, names, "The model"): list(values)
+        for name, values in given.items()
+    }
+    codes = missing.pop("*", []) if foreign.misses_codes and foreign.levels else []
+    for index in range(len(names)) if codes else ():
+        if index not in foreign.levels:
+            missing.setdefault(names[index], []).extend(codes)
+    for index in foreign.without_zero:
+        missing.setdefault(names[index], []).append(0.0)
+    return missing, codes
 
 
 def _params(foreign: Foreign, names: list[str], given: dict[str, Any], n_rounds: int) -> Params:
@@ -183,6 +215,8 @@ def _target(foreign: Foreign, name: str, classes: Any) -> tuple[Target, list[int
         return Target(name, Kind.NUMBER.value, None), [0], None
     count = max(2, len(foreign.intercept))
     labels = np.atleast_1d(range(count) if classes is None else classes).tolist()
+    if {type(each) for each in labels} - {str, bool, int, float}:
+        raise ParameterError(f"classes must be text or numbers, not {classes!r}.")
     if len(labels) != count or len(set(labels)) != count:
         raise ParameterError(f"The model has {count} classes, so classes must name {count} too.")
     kind = {str: Kind.TEXT, bool: Kind.BOOLEAN}.get(type(labels[0]), Kind.NUMBER)
@@ -196,7 +230,7 @@ def _target(foreign: Foreign, name: str, classes: Any) -> tuple[Target, list[int
 
 
 def _features(
-    foreign: Foreign, names: list[str], given: Mapping[str, Any]
+    foreign: Foreign, names: list[str], given: Mapping[str, Any], missing_codes: Sequence[Any]
 ) -> tuple[tuple[Feature, ...], dict[int, Codes]]:
     categorical = [names[at] for at in foreign.levels]
     for name in given.keys() - set(categorical):
@@ -205,7 +239,10 @@ def _features(
     features, codes = [Feature(name, Kind.NUMBER.value) for name in names], {}
     for at, own in foreign.levels.items():
         if (named := given.get(names[at])) is not None:
-            own = dict(enumerate(range(named) if isinstance(named, int) else list(named)))
+            if isinstance(named, str) or not isinstance(named, numbers.Integral | Iterable):
+                raise ParameterError(f"The levels of {names[at]!r} must be a list or a count.")
+            listed = named if isinstance(named, Iterable) else range(int(named))
+            own = dict(enumerate(itertools.islice(listed, MAX_LEVELS + 1)))
         if isinstance(own, Unnamed):
             lacking = ", ".join(
                 repr(names[other])
@@ -219,6 +256,8 @@ def _features(
             )
         if len(own) > MAX_LEVELS:
             raise inexpressible(f"over {MAX_LEVELS:,} levels in {names[at]!r}")
+        ignored = dict.fromkeys(own.keys() & missing_codes)
+        own = {code: level for code, level in own.items() if code not in ignored}
         try:
             values = pa.array(list(own.values()))
         except (pa.ArrowException, OverflowError):
@@ -226,7 +265,7 @@ def _features(
         # Spelled as they will be when the data is read.
         spelled = as_levels(convert(values, Kind.TEXT, typed_field(values.type), Sentinels()))
         features[at] = Feature(names[at], Kind.TEXT.value, tuple(spelled.values.to_pylist()))
-        codes[at] = dict(zip(own, spelled.codes.tolist(), strict=True))
+        codes[at] = dict(zip(own, spelled.codes.tolist(), strict=True)) | ignored
     return tuple(features), codes
 
 
@@ -269,23 +308,19 @@ def _level_sets(
     left_codes: Sequence[int], missing_left: bool, feature: Feature, codes: Codes
 ) -> NDArray[np.uint8]:
     n_levels = len(feature.levels or ())
-    try:
-        listed = [codes[code] for code in set(left_codes)]
-    except KeyError as error:
+    for code in set(left_codes) - codes.keys():
         raise ParameterError(
-            f"The model splits {feature.name!r} on the code {error}, for which there is no level."
-        ) from None
+            f"The model splits {feature.name!r} on the code {code}, for which there is no level."
+        )
+    listed = [codes[code] for code in set(left_codes) if codes[code] is not None]
     # The last place is for missing.
     goes_left = np.zeros(n_levels + 1, bool)
-    goes_left[listed] = True
+    goes_left[listed], goes_left[-1] = True, missing_left
     if len(codes) > n_levels:
-        goes_left[-1] = missing_left
-        if (
-            goes_left[listed].sum() != len(listed)
-            or len(listed) != goes_left[[*codes.values()]].sum()
-        ):
+        ours = [each for each in codes.values() if each is not None]
+        if not goes_left[listed].sum() == goes_left[ours].sum() == len(listed):
             raise inexpressible(
-                f"a split on {feature.name!r} that tells empty text from a missing value, or "
-                "true from True"
+                f"a split on {feature.name!r} between levels that are read alike, as are empty "
+                "text and a missing value, true and True, or text with spaces around it and without"
             )
     return np.packbits([goes_left[:-1], ~goes_left[:-1]], axis=1, bitorder="little").ravel()

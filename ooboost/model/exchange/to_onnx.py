@@ -77,7 +77,7 @@ class _Graph:
         return model
 
 
-def write_onnx(ensemble: Ensemble, file: IO[bytes], ignore_missing: bool) -> None:
+def write_onnx(ensemble: Ensemble, file: IO[bytes]) -> None:
     schema, objective, model = ensemble.schema, ensemble.objective, plain.make_plain(ensemble)
     names = {feature.name for feature in schema.features}
     if "" in names:
@@ -87,7 +87,7 @@ def write_onnx(ensemble: Ensemble, file: IO[bytes], ignore_missing: bool) -> Non
     used = np.unique(nodes["feature"][nodes["left"] != 0]).tolist() or [0]
     margins = graph.add(
         "TreeEnsembleRegressor",
-        _read_features(graph, schema, used, ignore_missing),
+        _read_features(graph, schema, used),
         domain=_ML,
         n_targets=len(model.intercept),
         base_values_as_tensor=model.intercept,
@@ -133,10 +133,10 @@ def _as_numbers(levels: Sequence[str]) -> list[float] | None:
     return None
 
 
-def _read_features(graph: _Graph, schema: Schema, used: list[int], ignore_missing: bool) -> str:
+def _read_features(graph: _Graph, schema: Schema, used: list[int]) -> str:
     """The used ones, as a float64 matrix. Missing and unknown levels share a last code."""
     features, matrix = schema.features, plain.matrix_columns(schema)
-    sentinels = [()] * len(features) if ignore_missing else plain.missing_numbers(schema)
+    sentinels = plain.missing_numbers(schema)
     keys = [_as_numbers(each.levels or ()) for each in features] if matrix else [None]
     types = {"text": object, "timestamp": np.float64, "duration": np.float64}
     if matrix is None or None in keys or any(types.get(f.kind) is np.float64 for f in features):

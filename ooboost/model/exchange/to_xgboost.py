@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from ooboost.model.exchange import plain
 from ooboost.model.tree import Tree
 from ooboost.objectives import Loss
 from ooboost.progress import logger
-from ooboost.schema import Feature
+from ooboost.schema import Feature, Schema
 
 # The first release that keeps the names of categories.
 _VERSION = [3, 1, 0]
@@ -29,16 +29,31 @@ _NEUTRAL_SCORES = {plain.IDENTITY: "0", plain.LOG: "1", plain.LOGIT: "0.5", plai
 _TREES = "the trees go here"
 
 
-def write_xgboost(ensemble: Ensemble, file: IO[bytes], ignore_missing: bool) -> None:
+class Arrangement(NamedTuple):
+    """How XGBoost is to be given the features."""
+
+    columns: list[int]
+    width: int
+    # By feature: its categories in the order of XGBoost's codes, and that code for each of ours.
+    categories: list[Sequence[Any] | None]
+    codes: list[NDArray[np.intp]]
+
+
+def arrange(schema: Schema) -> Arrangement:
+    features = schema.features
+    columns, width = plain.matrix_columns(schema) or (list(range(len(features))), len(features))
+    categories = [_categories(feature) for feature in features]
+    return Arrangement(columns, width, categories, list(map(_codes, features, categories)))
+
+
+def write_xgboost(ensemble: Ensemble, file: IO[bytes], encoded: bool) -> None:
     schema, model = ensemble.schema, plain.make_plain(ensemble)
-    if not ignore_missing:
-        _refuse_sentinels(ensemble)
-    matrix = plain.matrix_columns(schema)
-    columns, width = matrix or (list(range(len(schema.features))), len(schema.features))
-    categories = [_categories(feature) for feature in schema.features]
+    if not encoded:
+        _refuse_what_needs_encoding(ensemble)
+    columns, width, categories, codes = arrange(schema)
     by_column = dict(zip(columns, categories, strict=True))
     in_order = [by_column.get(column) for column in range(width)]
-    codes = [_codes(*each) for each in zip(schema.features, categories, strict=True)]
+    has_names = not (encoded or plain.matrix_columns(schema))
 
     table, n_parts = model.forest.trees, model.forest.values.shape[1]
     n_outputs, n_trees = len(model.intercept), len(table) * n_parts
@@ -48,11 +63,11 @@ def write_xgboost(ensemble: Ensemble, file: IO[bytes], ignore_missing: bool) -> 
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(n_trees)},
         "iteration_indptr": (firsts * n_parts).tolist(),
         "tree_info": (table["output"][:, None] + np.arange(n_parts)).ravel().tolist(),
-        "cats": _describe_categories(in_order),
+        "cats": _describe_categories([] if encoded else in_order),
     }
     learner = {
-        "attributes": {},
-        "feature_names": [] if matrix else _names(schema.features),
+        "attributes": {"producer": "ooboost"},
+        "feature_names": _names(schema.features) if has_names else [],
         "feature_types": ["float" if each is None else "c" for each in in_order],
         "learner_model_param": {
             "base_score": _NEUTRAL_SCORES[model.link],
@@ -78,15 +93,21 @@ def _dump(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def _refuse_sentinels(ensemble: Ensemble) -> None:
+def _refuse_what_needs_encoding(ensemble: Ensemble) -> None:
     nodes, schema = ensemble.forest.nodes, ensemble.schema
     numbers = plain.missing_numbers(schema)
-    for index in np.unique(nodes["feature"][nodes["left"] != 0]).tolist():
-        if numbers[index]:
+    advice = "Export with encoded=True and give XGBoost what Model.encode makes, or export to ONNX."
+    used = set(nodes["feature"][nodes["left"] != 0].tolist())
+    for index, feature in enumerate(schema.features):
+        if numbers[index] and index in used:
             raise ParameterError(
                 f"XGBoost's format cannot express `missing`, and this model reads "
-                f"{numbers[index][0]:g} in {schema.features[index].name!r} as missing. Export it "
-                "to ONNX, or set ignore_missing and give XGBoost NaN for such values."
+                f"{numbers[index][0]:g} in {feature.name!r} as missing. {advice}"
+            )
+        for level in (each for each in feature.levels or () if not each.isascii()):
+            raise ParameterError(
+                f"XGBoost misreads categories that are not ASCII, such as {level!r} in "
+                f"{feature.name!r}. {advice}"
             )
 
 
@@ -132,8 +153,6 @@ def _describe_categories(columns: list[Sequence[Any] | None]) -> dict[str, Any]:
             offsets = np.cumsum([0, *map(len, encoded)]).tolist() if keys else []
             letters = np.frombuffer(b"".join(encoded), np.int8).tolist()
             described.append({"offsets": offsets, "values": letters})
-            # It compares signed bytes.
-            keys = [np.frombuffer(each, np.int8).tolist() for each in encoded]
         order += sorted(range(len(keys)), key=keys.__getitem__)
     segments = np.cumsum([0, *(len(each or ()) for each in columns)]).tolist()
     return {"enc": described, "feature_segments": segments, "sorted_idx": order}
