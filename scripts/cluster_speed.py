@@ -65,8 +65,8 @@ def main(rows: int, rounds: int, repeats: int, shapes: list[str], folder: Path) 
     if not (path := folder / f"dense-{rows}.parquet").exists():
         generate.write("dense", rows, path)
     print(
-        "| Tree | One process, ms | Two workers, ms | Ratio | Each run's | Round trips | MB a worker "
-        "| To the first tree, s |\n|---|--:|--:|--:|---|--:|--:|---|"
+        "| Tree | One process, ms | Two workers, ms | Ratio | Each run's | Round trips "
+        "| MB a worker | To the first tree, s |\n|---|--:|--:|--:|---|--:|--:|---|"
     )
     for shape in shapes:
         options = {"n_estimators": rounds, **_SHAPES[shape]}

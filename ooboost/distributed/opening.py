@@ -96,7 +96,7 @@ class ClusterOpener(Opener):
         return store
 
     def _deal(self, table: Table, params: Params) -> list[Reading | None]:
-        # A row group's end is unlikely to be a query's.
+        # A cut is unlikely to fall at a query's end.
         shares = table.source.shares(len(self._site.crew), may_split_files=not self._ranks)
         whole = dataclasses.replace(table, data=None)
         return [
@@ -137,8 +137,8 @@ class ClusterOpener(Opener):
         survey.collectors |= crowded
         if len(sizes) < len(crew):
             logger.warning(
-                "Only %d of %d workers have rows. Files are divided only between Parquet's row "
-                "groups, and for ranking not at all.",
+                "Only %d of %d workers have rows. A text file is read by one worker, and for "
+                "ranking so is any file.",
                 *(len(sizes), len(crew)),
             )
             crew.keep(list(sizes))

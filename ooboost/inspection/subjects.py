@@ -59,9 +59,9 @@ def _reference(data: Any, params: Params, resources: Resources) -> Reference:
         ensemble = _open_model(data).ensemble
         if ensemble.profile is None:
             raise DataError(
-                f"There is no profile of the training rows in {_model_name(data)}, as its format "
-                f"is version 1 or it has over {MOST_PROFILED_FEATURES:,} features. Compare with "
-                "the training data or its store."
+                f"There is no profile of the training rows in {_model_name(data)}, as it was "
+                f"imported, has format version 1 or has over {MOST_PROFILED_FEATURES:,} features. "
+                "Compare with the training data or its store."
             )
         schema = ensemble.schema
         return Reference(_model_name(data), schema.features, schema.missing, ensemble.profile)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import copy
-from collections.abc import Callable, Generator, Iterator
+import itertools
+from collections.abc import Generator, Iterator
+from fractions import Fraction
 from typing import Any
 
 import pyarrow as pa
@@ -45,31 +48,19 @@ class ParquetPart(Part):
         with reading(self.name), location.open() as file:
             parquet = self._reader(file)
             schema, self.n_rows = parquet.schema_arrow, parquet.metadata.num_rows
-        # Those that are read, where that is not all, and the rows before them.
-        self._row_groups: list[int] | None = None
-        self._first_row = 0
+        # Those of the file's rows that are read.
+        self._rows, self._is_cut = range(self.n_rows or 0), False
         require_distinct(schema.names, self.name)
         self.fields = {field.name: typed_field(field.type) for field in schema}
 
     def describe(self) -> dict[str, str]:
         return {"Format": "Parquet"}
 
-    def split(self, owner: Callable[[float], int]) -> dict[int, Part]:
-        with reading(self.name), self._location.open() as file:
-            footer = pq.read_metadata(file)
-        pieces: dict[int, Any] = {}
-        start = 0
-        for group in range(footer.num_row_groups):
-            if not (n_rows := footer.row_group(group).num_rows):
-                continue
-            index = owner((start + n_rows / 2) / footer.num_rows)
-            if index not in pieces:
-                piece = pieces[index] = copy.copy(self)
-                piece._row_groups, piece._first_row, piece.n_rows = [], start, 0
-            pieces[index]._row_groups.append(group)
-            pieces[index].n_rows += n_rows
-            start += n_rows
-        return pieces
+    def between(self, start: Fraction, stop: Fraction) -> Part | None:
+        piece = copy.copy(self)
+        piece._rows = self._rows[int(start * len(self._rows)) : int(stop * len(self._rows))]
+        piece.n_rows, piece._is_cut = len(piece._rows), True
+        return piece if piece.n_rows else None
 
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         with (
@@ -96,18 +87,31 @@ class ParquetPart(Part):
             # The footer gives encoded sizes, so only decoding tells how long a row's text is.
             rows = min(PROBED_ROWS, request.batch_bytes >> 16) if varying else None
             rows = max(1, rows_per_chunk(request, fixed_bytes) if rows is None else rows)
-            start, has_threads = self._first_row, request.n_threads > 1
-            for batch in parquet.iter_batches(rows, self._row_groups, list(wanted), has_threads):
-                n_rows = batch.num_rows
-                arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-                if varying and n_rows:
-                    text_bytes = sum(arrays[name].nbytes for name in varying) / n_rows
+            start, groups = self._row_groups(footer)
+            for batch in parquet.iter_batches(rows, groups, list(wanted), request.n_threads > 1):
+                if varying and batch.num_rows:
+                    text_bytes = sum(batch[name].nbytes for name in varying) / batch.num_rows
                     rows = min(8 * rows, rows_per_chunk(request, fixed_bytes + text_bytes))
                     parquet.reader.set_batch_size(rows)
-                progress = (start + n_rows) / max(footer.num_rows, start + n_rows, 1)
-                yield Chunk(n_rows, arrays, row_locator(self.name, start), progress)
-                start += n_rows
+                first, stop = max(start, self._rows.start), start + batch.num_rows
+                if groups is not None:
+                    batch = batch[first - start : self._rows.stop - start]
+                arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+                progress = stop / max(footer.num_rows, stop, 1)
+                yield Chunk(batch.num_rows, arrays, row_locator(self.name, first), progress)
                 del batch, arrays
+                start = stop
+                if groups is not None and stop >= self._rows.stop:
+                    return
+
+    def _row_groups(self, footer: pq.FileMetaData) -> tuple[int, list[int] | None]:
+        """The rows before those that must be decoded, and those, or None for the whole file."""
+        if not self._is_cut:
+            return 0, None
+        sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+        starts = list(itertools.accumulate(sizes, initial=0))
+        first = bisect.bisect_right(starts, self._rows.start) - 1
+        return starts[first], list(range(first, footer.num_row_groups))
 
     def memory_needed(self, wanted: Wanted, request: Request) -> int:
         with reading(self.name), self._location.open() as file:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import pyarrow as pa
@@ -67,9 +69,9 @@ class Part(ABC):
         """What has been guessed, for a person to check."""
         return {}
 
-    def split(self, owner: Callable[[float], int]) -> dict[int, Part]:
-        """Its rows by who is to read them. `owner` is asked about places in it, from 0 to 1."""
-        return {owner(0.5): self}
+    def between(self, start: Fraction, stop: Fraction) -> Part | None:
+        """Its rows between two places, from 0 to 1. Unless it can be cut, its middle decides."""
+        return self if start <= 0.5 < stop else None
 
     @abstractmethod
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
@@ -83,15 +85,15 @@ class Part(ABC):
 def deal_parts(parts: Sequence[Any], n_shares: int, may_split: bool) -> list[list[Any]]:
     """Into runs of about equal size, of which some may be empty."""
     shares: list[list[Any]] = [[] for _ in range(n_shares)]
-    total, start = max(1, sum(part.size for part in parts)), 0
-
-    def owner(place: float) -> int:
-        return min(n_shares - 1, int((start + place * part.size) * n_shares / total))
-
+    size, start = Fraction(sum(part.size for part in parts), n_shares), 0
     for part in parts:
-        is_split = may_split and owner(0) != owner(1)
-        for index, piece in (part.split(owner) if is_split else {owner(0.5): part}).items():
-            shares[index].append(piece)
+        between = type(part).between if may_split else Part.between
+        for index in range(start // size, math.ceil((start + part.size) / size)):
+            first, last = ((edge * size - start) / part.size for edge in (index, index + 1))
+            if (
+                piece := between(part, max(first, Fraction(0)), min(last, Fraction(1)))
+            ) is not None:
+                shares[index].append(piece)
         start += part.size
     return shares
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
 
 import pyarrow as pa
 
@@ -49,12 +50,12 @@ class PartitionedPart(Part):
     def describe(self) -> dict[str, str]:
         return self._file.describe()
 
-    def split(self, owner: Callable[[float], int]) -> dict[int, Part]:
-        pieces: dict[int, Part] = {}
-        for index, file in self._file.split(owner).items():
-            pieces[index] = piece = copy.copy(self)
-            piece._file, piece.n_rows = file, file.n_rows
-        return pieces
+    def between(self, start: Fraction, stop: Fraction) -> Part | None:
+        if (file := self._file.between(start, stop)) is None:
+            return None
+        piece = copy.copy(self)
+        piece._file, piece.n_rows = file, file.n_rows
+        return piece
 
     def chunks(self, wanted: Wanted, request: Request) -> Iterator[Chunk]:
         values = dict(self._partition)

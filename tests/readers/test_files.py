@@ -178,3 +178,23 @@ def test_parquet_testing_csv_files_match_their_parquet_twins(read, public_data):
         twin = open_source(str(path).replace("_expect.csv", ".parquet"))
         as_text = read(path, text=open_source(path).kinds)
         assert list(as_text.values()) == list(read(twin, text=twin.kinds).values())
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7, 400])
+@pytest.mark.parametrize("may_split", [False, True])
+def test_shares_have_every_row_once_and_in_order(tmp_path, count, may_split):
+    for name, rows in {"a": range(90), "b": range(0), "d": range(100, 300)}.items():
+        (tmp_path / f"k={name}").mkdir()
+        table = pa.table(
+            {"x": pa.array(rows, pa.int64()), "text": pa.array(map(str, rows), "string")}
+        )
+        pq.write_table(table, tmp_path / f"k={name}" / "0.parquet", row_group_size=40)
+    (tmp_path / "k=c.csv").write_text("x,text\n" + "".join(f"{at},t\n" for at in range(90, 100)))
+    request = Request({"x": Kind.NUMBER}, ["text"], batch_bytes=200)
+    found = []
+    for share in filter(None, open_source(tmp_path).shares(count, may_split)):
+        own = [value for batch in share.read(request) for value in batch.columns["x"].tolist()]
+        assert share.n_rows in (None, len(own))
+        assert not may_split or len(own) <= 10 + 450 / count
+        found += own
+    assert found == list(range(300))
