@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ooboost.blocks import Visit
-from ooboost.boosting.checkpoint import sign_rows
 from ooboost.boosting.folds import Folding
 from ooboost.boosting.methods import METHODS, Boosting, refits_leaves
 from ooboost.boosting.plan import tree_memory
@@ -202,7 +201,7 @@ class Booster:
         if is_profiled:
             self._profile = make_profile(store.bins, sums[1])
         if checkpoint is not None:
-            checkpoint.check_rows(sign_rows(store, valid_names, sums, self._params))
+            checkpoint.check_rows(store, valid_names, sums, self._params)
 
     def _resume(self, saved: Ensemble) -> None:
         assert self._checkpoint is not None

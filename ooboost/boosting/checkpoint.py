@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import time
@@ -62,6 +63,15 @@ def sign_rows(store: Store, valid_names: list[str], sums: Any, params: Params) -
     return digest([*parts, np.sum(store.gather(Store.sign_numbers), axis=0)])
 
 
+def _sign_as_version_1(store: Store, valid_names: list[str], sums: Any, params: Params) -> str:
+    outline = store.schema.to_json()
+    if outline["time"] is None:
+        del outline["time"]
+    parts: list[Any] = [outline, valid_names, store.bins.cuts, sums]
+    parts += [store.sign_values()] if params.tree_method == "exact" else []
+    return digest(itertools.chain(parts, *map(store.numbers_of, store.number_parts)))
+
+
 def describe_job(params: Params, earlier: Ensemble | None) -> dict[str, Any]:
     job = {
         name: value for name, value in params.of_groups(*TRAIN_GROUPS).items() if name not in _FREE
@@ -113,14 +123,10 @@ class Checkpoint:
     def __init__(self, folder: Path, job: dict[str, Any]) -> None:
         self.folder, self._job, self._rows = folder, job, None
         self.saved = read_ensemble(folder / _MODEL) if (folder / _MODEL).exists() else None
-        own, self._trials = None, {}
+        own, self._trials, self._version = None, {}, VERSION
         if self.saved is not None or (folder / _JOB).exists():
             with reading_archive(folder / _JOB, "checkpoint", VERSION) as (header, _):
-                if header["version"] < VERSION and self.saved is not None:
-                    raise FormatError(
-                        f"The checkpoint {folder} is of an earlier release. Give its {_MODEL} as "
-                        "init_model, with the rounds that are left and a new checkpoint."
-                    )
+                self._version = header["version"]
                 # A parameter that is newer than the checkpoint had its default then.
                 own = describe_job(Params(n_estimators=1), None) | header["job"]
                 self._rows, self._trials = header["rows"], dict(header.get("trials", {}))
@@ -147,7 +153,7 @@ class Checkpoint:
 
     def _write_job(self) -> None:
         header = {"job": self._job, "rows": self._rows, "trials": self._trials}
-        write_archive(self.folder / _JOB, "checkpoint", VERSION, header, {})
+        write_archive(self.folder / _JOB, "checkpoint", self._version, header, {})
 
     def find_store(self, table: Table) -> Store | None:
         """Its bins, if they are whole and were made from these files as they are now."""
@@ -176,12 +182,18 @@ class Checkpoint:
         # A loss of power would only cost binning again, so the disk is not waited for.
         return create_store(self.folder / _STORE, fill, is_durable=False)
 
-    def check_rows(self, rows: str) -> None:
-        if self.saved is None:
-            self._rows = rows
-            self._write_job()
-        elif rows != self._rows:
+    def check_rows(self, store: Store, valid_names: list[str], sums: Any, params: Params) -> None:
+        rows = sign_rows(store, valid_names, sums, params)
+        if self.saved is not None and self._version == 1:
+            if not store.segments:
+                raise ParameterError(self._refusal("is of a format that a cluster cannot check"))
+            if _sign_as_version_1(store, valid_names, sums, params) != self._rows:
+                raise self.other_data("training")
+        elif self.saved is not None and rows != self._rows:
             raise self.other_data("training")
+        if rows != self._rows:
+            self._rows, self._version = rows, VERSION
+            self._write_job()
 
     def remember(self, trial: str, find: Callable[[], Any]) -> Any:
         """What was found for that trial before, or else is found now. JSON must hold it."""

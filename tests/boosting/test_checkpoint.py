@@ -10,7 +10,7 @@ import pytest
 
 import ooboost
 from ooboost import DataError, FormatError, ParameterError, ResourceError
-from ooboost.boosting import job
+from ooboost.boosting import opening
 from ooboost.boosting.watching import Watcher
 from tests.tables import ROOT, SAMPLING, mixed_table, saved_bytes
 
@@ -55,7 +55,7 @@ def test_a_resumed_job_gives_the_unbroken_model(folder, monkeypatch, kind, is_co
     assert unbroken.stopped_by == "early_stopping"
     interrupt(data, 2, **options)
     if kind == "file":
-        monkeypatch.setattr(job, "ingest", None)
+        monkeypatch.setattr(opening, "ingest", None)
     interrupt(data, unbroken.n_rounds + 1, n_threads=1, **options)
     for _ in range(2):
         resumed = ooboost.train(data, checkpoint="saved", **OPTIONS, **options)
