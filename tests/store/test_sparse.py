@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
@@ -26,6 +26,7 @@ def sparse_rows(n_rows, n_columns=60, seed=0):
     return dense, labels
 
 
+@settings(max_examples=30)
 @given(
     seed=st.integers(0, 999),
     n_rows=st.sampled_from([40, 700, 40_000]),

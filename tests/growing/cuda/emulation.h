@@ -12,12 +12,18 @@
 #define __shared__ static
 
 static struct { unsigned x, y; } threadIdx, blockIdx, blockDim, gridDim;
-static ucontext_t scheduler, fibers[1024];
-static bool has_ended[1024];
+static void *scheduler[5], *fibers[1024][5];
+static bool exists[1024], has_ended[1024];
 static char stacks[1024][1 << 15];
 static std::function<void()> body;
 
-static void __syncthreads() { swapcontext(&fibers[threadIdx.x], &scheduler); }
+/* Unlike swapcontext, these make no system call. */
+__attribute__((noipa)) static void jump(void **to) { __builtin_longjmp(to, 1); }
+__attribute__((noipa)) static void swap(void **from, void **to) {
+    if (!__builtin_setjmp(from)) jump(to);
+}
+
+static void __syncthreads() { swap(fibers[threadIdx.x], scheduler); }
 
 template <typename T> static T atomicAdd(T *at, T value) { return std::exchange(*at, *at + value); }
 template <typename T> static T atomicMax(T *at, T value) {
@@ -25,24 +31,33 @@ template <typename T> static T atomicMax(T *at, T value) {
 }
 
 static void run_fiber() {
-    body();
-    has_ended[threadIdx.x] = true;
+    for (;;) {
+        __syncthreads();
+        body();
+        has_ended[threadIdx.x] = true;
+    }
+}
+
+__attribute__((noipa)) static void make_fiber(unsigned thread) {
+    static ucontext_t start;
+    getcontext(&start);
+    start.uc_stack = {stacks[thread], 0, sizeof stacks[thread]};
+    makecontext(&start, run_fiber, 0);
+    threadIdx.x = thread;
+    if (!__builtin_setjmp(scheduler)) setcontext(&start);
 }
 
 /* Says whether the threads kept together. They go in another order after each barrier. */
 static bool run_block() {
     for (unsigned thread = 0; thread < blockDim.x; thread++) {
-        if (!fibers[thread].uc_link) getcontext(&fibers[thread]);
-        fibers[thread].uc_stack = {stacks[thread], 0, sizeof stacks[thread]};
-        fibers[thread].uc_link = &scheduler;
-        makecontext(&fibers[thread], run_fiber, 0);
+        if (!std::exchange(exists[thread], true)) make_fiber(thread);
         has_ended[thread] = false;
     }
     for (unsigned turn = blockIdx.x;; turn++) {
         unsigned n_ended = 0;
         for (unsigned index = 0; index < blockDim.x; index++) {
             unsigned thread = threadIdx.x = turn % 2 ? index : blockDim.x - 1 - index;
-            swapcontext(&scheduler, &fibers[thread]);
+            swap(scheduler, fibers[thread]);
             n_ended += has_ended[thread];
         }
         if (n_ended) return n_ended == blockDim.x;
@@ -65,7 +80,10 @@ static int launch(void (*kernel)(Types...), const unsigned *shape, int64_t *word
     blockDim = {shape[2], 1};
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
         for (blockIdx.x = gridDim.x; blockIdx.x--;)
-            if (!run_block()) return 2;
+            if (!run_block()) {
+                memset(exists, 0, sizeof exists);
+                return 2;
+            }
     return 0;
 }
 
