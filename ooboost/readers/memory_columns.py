@@ -54,8 +54,13 @@ def memory_column(values: Any, name: str) -> MemoryColumn:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return _column(len(values), lambda start, stop: single_chunk(values[start:stop]))
     if is_instance(values, "polars", "Series"):
-        if values.dtype == sys.modules["polars"].Object:
+        polars = sys.modules["polars"]
+        if values.dtype == polars.Object:
             return _object_column(values.to_numpy())
+        if values.dtype in (polars.Int128, polars.UInt128):
+            # Arrow has no such type, and its decimals end at 38 digits.
+            decimals = values.cast(polars.Decimal(38, 0), strict=False)
+            values = decimals if decimals.null_count() == values.null_count() else values.cast(str)
         return _column(len(values), lambda start, stop: values[start:stop].to_arrow())
     if is_instance(values, "pandas", "Series") or is_instance(values, "pandas", "Index"):
         values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array

@@ -242,5 +242,5 @@ def test_damaged_files_give_an_error_or_a_sound_model(tmp_path):
         except OOBoostError:
             n_refused += 1
     assert 0 < n_refused < 120
-    path.write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
+    path.write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b" \r\n"))
     assert ooboost.import_model(path).n_rounds == 2

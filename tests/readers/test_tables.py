@@ -234,3 +234,11 @@ def test_string_views_are_encoded_as_arrow_would(texts):
     expected = pa.array(texts[1:], pa.string()).dictionary_encode()
     assert values.to_pylist() == expected.dictionary.to_pylist()
     assert codes.tolist() == expected.indices.fill_null(-1).to_pylist()
+
+
+def test_integers_of_128_bits():
+    columns = {"small": [1, None, 10**20], "huge": [1, 2, 2**127 - 1]}
+    source = open_source(pl.DataFrame(columns, dict.fromkeys(columns, pl.Int128)))
+    (batch,) = source.read(Request(source.kinds))
+    np.testing.assert_array_equal(batch.columns["small"], [1, np.nan, 1e20])
+    assert str(2**127 - 1) in batch.columns["huge"].values.to_pylist()

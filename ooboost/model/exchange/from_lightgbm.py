@@ -48,14 +48,15 @@ _NOTHING, _ZERO = 0, 1
 
 
 def read_lightgbm(content: bytes) -> Foreign:
-    text, has_end, rest = content.decode().replace("\r\n", "\n").partition("\nend of trees")
+    lines = (line.rstrip().decode() for line in content.splitlines())
+    text, has_end, rest = "\n".join(lines).partition("\nend of trees")
     if not has_end:
         raise ValueError("it ends before its trees do")
     header, *blocks = map(_fields, re.split(r"\nTree=\d+\n", text))
     objective, *settings = header.get("objective", "custom").split()
     loss = next((ours for ours, own in _LOSSES.items() if objective in own.split()), None)
     if loss is None or "sqrt" in settings:
-        raise inexpressible("reg_sqrt" if loss is not None else f"the objective {objective}")
+        raise inexpressible("reg_sqrt" if loss is not None else f"the objective {objective!r}")
     n_outputs = int(header["num_tree_per_iteration"])
     if (n_outputs > 1) != (loss is Loss.multiclass):
         raise inexpressible("its own objective for several classes")

@@ -36,9 +36,9 @@ def read_xgboost(content: bytes) -> Foreign:
     objective = learner["objective"]
     loss = next((ours for ours, own in _LOSSES.items() if objective["name"] in own.split()), None)
     if booster["name"] not in ("gbtree", "dart"):
-        raise inexpressible(f"the booster {booster['name']}")
+        raise inexpressible(f"the booster {booster['name']!r}")
     if loss is None:
-        raise inexpressible(f"the objective {objective['name']}")
+        raise inexpressible(f"the objective {objective['name']!r}")
     n_outputs = max(1, int(sizes["num_class"]))
     if int(sizes.get("num_target", 1)) > 1 or (n_outputs > 1) != (loss is Loss.multiclass):
         raise inexpressible("several targets")

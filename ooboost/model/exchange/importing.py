@@ -116,7 +116,7 @@ def _reader_of(content: bytes) -> Any:
     start = content[:64].removeprefix(codecs.BOM_UTF8).lstrip()
     if re.match(rb'\{\s*"', start):
         return read_xgboost
-    return read_lightgbm if re.match(rb"tree\r?\n", start) else None
+    return read_lightgbm if re.match(rb"tree\s+version=", start) else None
 
 
 def _read(content: bytes) -> Foreign:
