@@ -154,7 +154,9 @@ ANYTHING = Check("anything", "VALUE", lambda value: value)
 CLIENT = Check(
     "a Dask client, or a scheduler's address",
     "ADDRESS",
-    lambda value: _insist(isinstance(value, str) or hasattr(value, "scheduler_info"), value),
+    lambda value: _insist(
+        value != "" if isinstance(value, str) else hasattr(value, "scheduler_info"), value
+    ),
 )
 COLUMN = Check("a column's name, or an array with a value for each row", "NAME", _column)
 DIRECTIONS = Check("a dict of 1 (rising) or -1 (falling) by column", "COLUMN=1|-1", _directions)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -14,6 +15,8 @@ logger = logging.getLogger("ooboost")
 
 _SECONDS_BETWEEN_LINES = 5.0
 _draws_bars: ContextVar[bool] = ContextVar("draws_bars", default=False)
+# For a thread that no signal reaches. Once it is set, the next advance ends the work.
+called_off: ContextVar[threading.Event | None] = ContextVar("called_off", default=None)
 
 
 class _TerminalHandler(logging.Handler):
@@ -69,6 +72,8 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
 
     def advance(self, count: int, share: float | None = None, note: str = "") -> None:
         """`share` is how far along the stage is, where the total is not known."""
+        if (event := called_off.get()) is not None and event.is_set():
+            raise KeyboardInterrupt
         self._done += count
         self._note = note
         total = self._total or (round(self._done / share) if share else None)

@@ -43,6 +43,8 @@ class Resources:
         self.n_threads = params.n_threads or usable_cpus()
         # Promised to a later stage of the job.
         self.reserved = 0
+        # Told to the user if the budget is too small.
+        self.reason = ""
         self._work_dir = params.work_dir
         if self._work_dir is not None:
             self.scratch_file().close()
@@ -55,6 +57,7 @@ class Resources:
             raise ResourceError(
                 f"A memory budget of {format_size(self.memory)} is too small to {job}. "
                 f"Set memory to at least {math.ceil(self.budget_for(n_bytes) / MIB)}MB."
+                + self.reason
             )
 
     def budget_for(self, n_bytes: int) -> int:

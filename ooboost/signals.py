@@ -39,6 +39,22 @@ def unwinding_on_termination() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+@contextlib.contextmanager
+def deferring_signals() -> Iterator[None]:
+    """For a short step that could not be undone if it stopped halfway."""
+    is_main = threading.current_thread() is threading.main_thread()
+    heeded = [each for each in _SIGNALS if is_main and callable(signal.getsignal(each))]
+    received: list[int] = []
+    previous = [signal.signal(each, lambda number, _: received.append(number)) for each in heeded]
+    try:
+        yield
+    finally:
+        for each, handler in zip(heeded, previous, strict=True):
+            signal.signal(each, handler)
+        for number in received[:1]:
+            signal.raise_signal(number)
+
+
 def _unwind(number: int, _frame: object) -> None:
     # A second signal would cut the cleaning up short.
     for each in _SIGNALS:

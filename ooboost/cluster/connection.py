@@ -15,6 +15,7 @@ from ooboost.errors import ParameterError, ResourceError
 from ooboost.params import Params
 from ooboost.progress import logger
 from ooboost.resources import Resources, usable_cpus, writing_to
+from ooboost.signals import deferring_signals
 
 _LOOPBACK = "127.0.0.1"
 _CONNECTING_SECONDS = 10
@@ -38,7 +39,10 @@ def connecting(params: Params, resources: Resources) -> Iterator[Any]:
         yield params.client
         return
     with contextlib.ExitStack() as opened:
-        address = params.client or _start_cluster(params, resources, opened)
+        address = params.client
+        if address is None:
+            with deferring_signals():
+                address = _start_cluster(params, resources, opened)
         # Elsewhere, only the scheduler may be within reach.
         settings = {"set_as_default": False, "direct_to_workers": params.client is None}
         try:
@@ -67,6 +71,8 @@ def _start_cluster(params: Params, resources: Resources, opened: contextlib.Exit
                 scheduler_kwargs={"dashboard": False},
                 # The job's own budget does that.
                 memory_limit=0,
+                # Ctrl-C reaches every process of a terminal's job, and the driver ends these.
+                preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
                 silence_logs=logging.CRITICAL,
             )
     except (OSError, RuntimeError) as error:

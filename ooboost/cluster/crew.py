@@ -9,10 +9,11 @@ import dataclasses
 import functools
 import itertools
 import operator
+import pickle
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
@@ -21,12 +22,13 @@ from distributed.comm import get_address_host
 
 from ooboost.blocks import Result
 from ooboost.cluster.connection import connecting
-from ooboost.cluster.host import Branch, Call, Host, code_signature, merge_replies, send
-from ooboost.cluster.workplace import Workplace
+from ooboost.cluster.host import Branch, Call, HostToBe, merge_replies, send
+from ooboost.cluster.workplace import Company, Workplace
 from ooboost.errors import OOBoostError, ParameterError, ResourceError, RowsLostError
 from ooboost.params import Params
 from ooboost.progress import logger
 from ooboost.resources import Resources
+from ooboost.signals import unwinding_on_termination
 
 Step = Callable[[Any], Any]
 
@@ -35,6 +37,7 @@ FAN_IN = 4
 # For a first worker, and for one that is restarted, before a survivor takes its share.
 PATIENT_SECONDS, RESTART_SECONDS = 30.0, 10.0
 _POLLING_SECONDS = 0.25
+_TICK_SECONDS, _TICKS_BEFORE_WARNING = 0.01, 1500
 _MOST_LOSSES_IN_A_ROW = 3
 
 
@@ -61,7 +64,7 @@ def hiring(
     params: Params, resources: Resources, make_state: Callable[[Workplace], Any]
 ) -> Iterator[Crew]:
     """The state has a `workplace`, and a `close`."""
-    with connecting(params, resources) as client:
+    with unwinding_on_termination(), connecting(params, resources) as client:
         crew = Crew(client, params, make_state)
         try:
             yield crew
@@ -73,7 +76,7 @@ class Crew:
     """An actor is hired when it is first needed, inside `surviving`."""
 
     def __init__(self, client: Any, params: Params, make_state: Callable[[Workplace], Any]) -> None:
-        self._client, self._make_state = client, make_state
+        self._client, self._recipe = client, pickle.dumps(HostToBe(make_state))
         self._epoch, self._deferred = 0, list[bytes]()
         self._futures: dict[str, Any] = {}
         threads = self._await_workers(
@@ -150,48 +153,58 @@ class Crew:
 
     def _settle(self) -> None:
         """Starts the actors that are new, and tells each what it may use."""
+        new = [actor for actor in self._actors if actor.key not in self._futures]
         for actor in self._actors:
-            if actor.key not in self._futures:
+            if actor in new:
                 own = {"key": actor.key, "workers": [actor.address], "actor": True}
                 with self._reaching_the_scheduler():
-                    future = self._client.submit(Host, self._make_state, code_signature(), **own)
+                    future = self._client.submit(pickle.loads, self._recipe, **own)
                 self._futures[actor.key] = future
         self._watch(self._starting())
         for actor in self._actors:
             if (future := self._futures[actor.key]).status == "error":
+                if actor not in new or actor.address not in self._run(self._workers()):
+                    raise _Lost(f"The worker {actor.address} is gone.")
                 error = future.exception()
                 if isinstance(error, OOBoostError):
                     raise error
                 raise ResourceError(f"The worker {actor.address} cannot run ooboost: {error!r}.")
         addresses = [actor.address for actor in self._actors]
-        on_worker, on_machine = Counter(addresses), Counter(map(get_address_host, addresses))
-        counts = [(on_worker[each], on_machine[get_address_host(each)]) for each in addresses]
-        self.ask_each(
-            {
-                at: functools.partial(_settle, self._own_params, each)
-                for at, each in enumerate(counts)
-            }
-        )
+        on_machine = Counter(map(get_address_host, addresses))
+        newcomers = [actor.address for actor in new]
+        company = [
+            Company(
+                addresses.count(each), newcomers.count(each), on_machine[get_address_host(each)]
+            )
+            for each in addresses
+        ]
+        steps = (functools.partial(_settle, self._own_params, each) for each in company)
+        self.ask_each(dict(enumerate(steps)))
         self._is_settled = True
 
     async def _starting(self) -> None:
-        while not all(self._futures[actor.key].done() for actor in self._actors):
-            await asyncio.sleep(0.01)
+        for tick in itertools.count():
+            late = [each.address for each in self._actors if not self._futures[each.key].done()]
+            if not late:
+                return
+            if tick == _TICKS_BEFORE_WARNING:
+                logger.warning("Waiting for a free thread on %s", ", ".join(late))
+            await asyncio.sleep(_TICK_SECONDS)
 
     def _replace_lost(self) -> None:
         self._epoch, self._deferred, self._is_settled = self._epoch + 1, [], False
         lost = self._run(self._find_lost())
         self._dismiss([self._actors[index] for index in lost], politely=False)
-        gone = {self._actors[index].address for index in lost}
-        loads = Counter(each.address for each in self._actors if each.address not in gone)
+        suspects = {self._actors[index].address for index in lost}
+        loads = Counter(each.address for at, each in enumerate(self._actors) if at not in lost)
         live = self._await_workers(
-            lambda live: len(live.keys() - loads.keys() - gone) >= len(lost), RESTART_SECONDS
+            lambda live: len(live.keys() - loads.keys()) >= len(lost), RESTART_SECONDS, suspects
         )
-        live = live or self._await_workers(bool, PATIENT_SECONDS - RESTART_SECONDS)
+        live = live or self._await_workers(bool, PATIENT_SECONDS - RESTART_SECONDS, suspects)
         if not live:
             raise RowsLostError("The cluster has lost all its workers.")
         for index in lost:
-            address = min(sorted(live), key=lambda each: (each in gone, loads[each]))
+            address = min(sorted(live), key=loads.__getitem__)
             self._actors[index] = self._new_actor(address)
             loads[address] += 1
 
@@ -213,7 +226,7 @@ class Crew:
         """Closing frees their memory and files now, and not when the collector comes."""
 
         async def close() -> None:
-            call = Call(self._epoch, [pickled(_close)], operator.iadd)
+            call = Call(self._epoch, [pickled(_close)], operator.iadd, is_last=True)
             sent = (send(self._connect, each, call) for each in actors if each.key in self._futures)
             await asyncio.wait_for(asyncio.gather(*sent, return_exceptions=True), 1)
 
@@ -275,9 +288,22 @@ class Crew:
         except Exception as error:
             raise RowsLostError(f"The Dask scheduler has stopped answering ({error!r}).") from None
 
-    def _await_workers(self, suffice: Callable[[Any], bool], seconds: float) -> dict[str, int]:
+    def _await_workers(
+        self, suffice: Callable[[Any], bool], seconds: float, suspects: Collection[str] = ()
+    ) -> dict[str, int]:
+        """A suspect counts only if it answers. The scheduler may list it dead, or restarted."""
+
+        async def usable() -> dict[str, int]:
+            live = await self._workers()
+            for address in live.keys() & set(suspects):
+                try:
+                    await asyncio.wait_for(self._connect(address).keys(), 1)
+                except OSError:
+                    del live[address]
+            return live
+
         deadline = time.monotonic() + seconds
-        while not suffice(live := self._run(self._workers())) and time.monotonic() < deadline:
+        while not suffice(live := self._run(usable())) and time.monotonic() < deadline:
             time.sleep(_POLLING_SECONDS)
         return live
 
@@ -307,8 +333,8 @@ def _listed(step: Step) -> Step:
     return lambda state: [step(state)]
 
 
-def _settle(params: Params, counts: tuple[int, int], state: Any) -> None:
-    state.workplace.settle(params, *counts)
+def _settle(params: Params, company: Company, state: Any) -> None:
+    state.workplace.settle(params, company)
 
 
 def _close(state: Any) -> None:

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import functools
 import pickle
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from distributed.protocol import to_serialize
 
 from ooboost.cluster.workplace import Workplace
 from ooboost.errors import OOBoostError, ResourceError
+from ooboost.progress import called_off
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Call:
     # Joins an answer and that of a later branch. It may write over the first.
     merge: Callable[[Any, Any], Any]
     below: Sequence[Branch] = ()
+    # Whether earlier calls are to be cut short.
+    is_last: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,20 @@ def code_signature() -> str:
     return xxhash.xxh3_64_hexdigest(b"".join(each.read_bytes() for each in files))
 
 
+@dataclass(frozen=True)
+class HostToBe:
+    """Unpickling it makes a `Host`.
+
+    As bytes, it needs no ooboost on the scheduler. And a worker without ooboost fails only that
+    task, where it would shut down over a function that it cannot import.
+    """
+
+    make_state: Callable[[Workplace], Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Host, (self.make_state, code_signature())
+
+
 class Host:
     """It has its own thread. A worker has one for all actors, on which two jobs could deadlock."""
 
@@ -93,13 +111,16 @@ class Host:
         if signature != code_signature():
             raise ResourceError(f"The worker {worker.address} has another version of ooboost.")
         self._connect, self._epoch = worker.rpc, 0
-        self._thread = ThreadPoolExecutor(1, "ooboost")
+        self._is_over = threading.Event()
+        self._thread = ThreadPoolExecutor(1, "ooboost", called_off.set, (self._is_over,))
         self._state = make_state(Workplace(worker.address, worker.memory_manager.memory_limit or 0))
 
     async def call(self, call: Call) -> Reply:
         if call.epoch < self._epoch:
             return Reply(error=ResourceError("The call is out of date."))
         self._epoch = call.epoch
+        if call.is_last:
+            self._is_over.set()
         if not call.steps:
             return Reply()
         own = asyncio.get_running_loop().run_in_executor(self._thread, self._run, call.steps)

@@ -63,11 +63,12 @@ class Share:
         self._ingestion: Ingestion | None = None
         self._surveys: Any = None
         self._histograms: Any = None
+        self._is_rebuilding = False
 
     def count_rows(self, reading: Reading) -> int:
         """Starts on the training rows."""
         self.close()
-        resources = self.workplace.resources()
+        resources = self.workplace.resources(self._is_rebuilding)
         margins = self._start_margins(TRAINING, reading, resources)
         extras = make_extras(reading.earlier, reading.params, resources, margins)
         settings = (reading.params, resources, Destination.temporary(resources), extras)
@@ -102,7 +103,7 @@ class Share:
 
     def bin_validation_rows(self, index: int, reading: Reading | None, objective: Objective) -> int:
         if index not in self.stores and reading is not None:
-            resources = self.workplace.resources()
+            resources = self.workplace.resources(self._is_rebuilding)
             own = (objective, resources, self._start_margins(index, reading, resources))
             with contextlib.suppress(NoRowsError):
                 self.stores[index] = ingest_like(self.stores[TRAINING], reading.table, *own)
@@ -119,11 +120,14 @@ class Share:
             self.margins[index] = StartingMargins(reading.earlier, resources)
         return self.margins.get(index)
 
+    def close_shards(self, is_rebuilding: bool) -> None:
+        self.shards, self._histograms, self._is_rebuilding = {}, None, is_rebuilding
+        release_memory()
+
     def open_shards(
         self, indices: list[int], objective: Objective, params: Params, n_folds: int, n_senders: int
     ) -> tuple[Room, Footprint]:
-        self.shards, self._histograms = {}, None
-        release_memory()
+        self.close_shards(is_rebuilding=False)
         resources, indices = self.workplace.resources(), [i for i in indices if i in self.stores]
         stores = [self.stores[index] for index in indices]
         shape = (count_planes(params, objective.n_outputs), len(stores[0].bins.values), 2)

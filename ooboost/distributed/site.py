@@ -116,6 +116,8 @@ class ClusterSite(Site):
         return answers
 
     def _build_again(self, restore: Callable[[], object]) -> None:
+        closing = methodcaller("close_shards", bool(self._builds))
+        self.crew.ask_each(dict.fromkeys(range(len(self.crew)), closing))
         for steps, answers in self._builds:
             if self.crew.ask_each(dict(enumerate(steps))) != answers:
                 raise DataError("The files no longer give the rows that they did.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import shutil
 from collections.abc import Callable, Sequence
 from operator import methodcaller
 from pathlib import Path
@@ -35,7 +36,8 @@ class _Scribe:
         for name, path in outputs.items():
             if path not in self._counts:
                 own = dataclasses.replace(table, source=table.source.of_files({name}))
-                self._counts[path] = write(own, path, path.name, self.workplace.resources())
+                with writing_to(path):
+                    self._counts[path] = write(own, path, path.name, self.workplace.resources())
         return sum(self._counts.values())
 
     def close(self) -> None:
@@ -46,31 +48,47 @@ def output_names(files: Sequence[str], ending: str) -> list[str]:
     """Below the folder that the files share, so that partitions stay as they are."""
     paths = [os.path.abspath(each) for each in files]
     root = os.path.commonpath([os.path.dirname(each) for each in paths])
+    while "=" in os.path.basename(root):
+        root = os.path.dirname(root)
     whole = [os.path.relpath(each, root) for each in paths]
     stems = [os.path.splitext(each)[0] if each.endswith(_COMPRESSED) else each for each in whole]
     stems = [os.path.splitext(each)[0] for each in stems]
-    is_clear = len(set(stems)) == len(stems)
+    folders = {str(parent) for each in whole for parent in Path(each).parents}
+    is_clear = len({f"{each}.{ending}" for each in stems} - folders) == len(stems)
     return [f"{each}.{ending}" for each in (stems if is_clear else whole)]
 
 
 def score_files(
-    write: Write, table: Table, path: PathLike, params: Params, resources: Resources
+    write: Callable[..., int],
+    keep: list[str],
+    table: Table,
+    path: PathLike,
+    params: Params,
+    resources: Resources,
 ) -> int:
-    """The folder appears whole or not at all."""
+    """`write` takes the columns to keep, and then what a `Write` does.
+
+    The folder appears whole or not at all."""
     source, folder = table.source, Path(path).expanduser().resolve()
     if not source.files:
         raise ParameterError(
             f"On a cluster, data must be files that the workers can read, and not {source.name}."
         )
     check_folder_of(folder)
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    if folder.exists() and (folder.is_file() or any(folder.iterdir()) or folder == Path.cwd()):
         raise ParameterError(f"A cluster writes a new folder of scores, and {path} exists.")
     ending = (
         output_format(folder) if folder.name.lower().endswith((".csv", ".csv.gz")) else "parquet"
     )
     names = dict(zip(source.files, output_names(source.files, ending), strict=True))
+    # A partition's column is in the folders' names, and readers refuse to find it twice.
+    write = functools.partial(
+        write, [key for key in keep if not all(f"/{key}=" in f"/{each}" for each in names.values())]
+    )
     with hiring(params, resources, _Scribe) as crew, drafting(folder, Path.mkdir) as draft:
         with writing_to(folder):
+            if folder.exists():
+                shutil.copymode(folder, draft)
             for name in names.values():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
         shares = source.shares(len(crew), may_split_files=False)

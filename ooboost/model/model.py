@@ -170,13 +170,15 @@ class Model:
         if not (is_spread := asks_for_cluster(options)):
             output_format(path)
         table = self._open(data, output, params, roles)
-        write = functools.partial(self._write, output, results.check_kept(keep, table.source))
+        keep = results.check_kept(keep, table.source)
         with showing_progress(params.verbose):
             if is_spread:
                 from ooboost.model.file_scores import score_files
 
-                return score_files(write, table, path, params, resources)
-            return write(table, check_output(path, table.source.files), str(path), resources)
+                write = functools.partial(self._write, output)
+                return score_files(write, keep, table, path, params, resources)
+            target = check_output(path, table.source.files)
+            return self._write(output, keep, table, target, str(path), resources)
 
     def _write(
         self,

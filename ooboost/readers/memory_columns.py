@@ -32,7 +32,8 @@ class MemoryColumn:
 
 def is_instance(value: object, module: str, class_name: str) -> bool:
     """`isinstance`, without importing a library that the caller has not imported."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], class_name))
+    # Another thread may be halfway through importing it.
+    return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
 
 
 def is_sparse_matrix(value: object) -> bool:

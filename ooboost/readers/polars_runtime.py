@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import importlib
 import os
 import sys
 import threading
@@ -13,20 +13,24 @@ from ooboost.readers.part import MIB
 
 _THREADS_VARIABLE = "POLARS_MAX_THREADS"
 _PROBE_SECONDS = 2.0
-_forked_after_import = False
+_starting = threading.Lock()
+_forked_after_import = _has_answered = False
 
 
 def load_polars(n_threads: int | None = None) -> ModuleType:
     """The Polars module. Its pool has `n_threads` threads if this call is what starts it."""
-    if "polars" not in sys.modules:
-        return _start_polars(n_threads)
-    if _may_be_forked() and not _pool_answers(os.getpid()):
+    with _starting:
+        if "polars" not in sys.modules:
+            return _start_polars(n_threads)
+    # Unlike a look at sys.modules, this waits for another thread that is importing it.
+    polars = importlib.import_module("polars")
+    if _may_be_forked() and not _pool_answers(polars):
         raise ResourceError(
             "Polars cannot run in a process that was forked after using it, and CSV files, "
             "`where` and Polars frames need it. Start the process with "
             "multiprocessing.get_context('spawn')."
         )
-    return sys.modules["polars"]
+    return polars
 
 
 def polars_errors() -> tuple[type[BaseException], ...]:
@@ -64,21 +68,26 @@ def _use_pools(polars: ModuleType) -> None:
 def _may_be_forked() -> bool:
     # The hook below misses a fork that came before this module was imported.
     multiprocessing = sys.modules.get("multiprocessing")
-    return _forked_after_import or bool(multiprocessing and multiprocessing.parent_process())
+    is_child = multiprocessing is not None and multiprocessing.parent_process() is not None
+    is_copy = is_child and sys.modules["multiprocessing"].get_start_method(True) != "spawn"
+    return _forked_after_import or is_copy
 
 
-@functools.cache
-def _pool_answers(process_id: int) -> bool:
+def _pool_answers(polars: ModuleType) -> bool:
     """A fork copies Polars' pool without its threads, and only a trial shows if it had started."""
-    probe = threading.Thread(target=_use_pools, args=[sys.modules["polars"]], daemon=True)
-    probe.start()
-    probe.join(_PROBE_SECONDS)
-    return not probe.is_alive()
+    global _has_answered
+    if not _has_answered:
+        probe = threading.Thread(target=_use_pools, args=[polars], daemon=True)
+        probe.start()
+        probe.join(_PROBE_SECONDS)
+        _has_answered = not probe.is_alive()
+    return _has_answered
 
 
 def _note_fork() -> None:
-    global _forked_after_import
-    _forked_after_import = "polars" in sys.modules
+    global _forked_after_import, _has_answered, _starting
+    _forked_after_import, _has_answered = "polars" in sys.modules, False
+    _starting = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,10 @@ import pytest
 import ooboost
 from ooboost.cluster import crew
 from ooboost.cluster.host import Branch
+from ooboost.distributed.share import Share
+from ooboost.params import Params
+from ooboost.progress import Progress
+from ooboost.resources import Resources
 from tests.tables import SAMPLING, job_for, mixed_table, saved_bytes
 from tests.test_cli import run
 
@@ -204,3 +209,46 @@ def test_a_local_cluster_listens_on_loopback_and_ends_with_the_job(save, tmp_pat
     left = set(me.children(recursive=True)) - before
     assert all("resource_tracker" in "".join(each.cmdline()) for each in left)
     assert not list((tmp_path / "work").iterdir())
+
+
+def test_a_worker_that_cannot_import_ooboost_says_so_and_lives(client):
+    job = crew.Crew(client, Params(), Share)
+    job._recipe = job._recipe.replace(b"ooboost.cluster", b"absent_.cluster")
+    with pytest.raises(ooboost.ResourceError, match=r"cannot run ooboost.*absent_"):
+        job.surviving(list, list)
+    job.keep([])
+    assert len(client.nthreads()) == 3
+
+
+def test_leaving_a_job_stops_its_work_on_the_workers(client, tmp_path):
+    def work(state):
+        (tmp_path / "started").touch()
+        try:
+            while True:
+                Progress("Working", "rows", None).advance(1)
+        finally:
+            (tmp_path / "stopped").touch()
+
+    def await_file(name):
+        deadline = time.monotonic() + 30
+        while not (tmp_path / name).exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    params = Params(client=client, workers=1)
+    with ThreadPoolExecutor(1) as pool, crew.hiring(params, Resources(params), Share) as job:
+        asking = pool.submit(job.surviving, lambda: job.ask(work), list)
+        await_file("started")
+    await_file("stopped")
+    assert isinstance(asking.exception(), KeyboardInterrupt)
+
+
+def test_scores_of_one_partition_into_a_private_folder(client, tmp_path):
+    table = mixed_table(200)
+    (tmp_path / "rows" / "k=1").mkdir(parents=True)
+    (tmp_path / "scores").mkdir(0o700)
+    pq.write_table(table, tmp_path / "rows" / "k=1" / "a.parquet")
+    model = ooboost.train(table, "y", n_estimators=1)
+    model.predict_to(tmp_path / "rows", tmp_path / "scores", ["k", "x"], client=client)
+    assert pq.read_table(tmp_path / "scores").column_names == ["x", "prediction", "k"]
+    assert (tmp_path / "scores").stat().st_mode & 0o777 == 0o700

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import time
 
 import pytest
 
@@ -64,6 +65,25 @@ def test_a_loss_at_any_call_of_a_default_job_changes_nothing(client, save, tmp_p
             count = at_calls(patch, numbers, lambda: client.run(forget, workers=[victim]))
             assert saved_bytes(ooboost.train(data, client=client, **job), tmp_path) == expected
         assert next(count) > max(numbers)
+
+
+def test_a_second_worker_dies_while_the_first_is_awaited(commands, save, tmp_path, monkeypatch):
+    data, living = save(mixed_table(1000)), list(commands.workers.values())
+    replace = crew.Crew._replace_lost
+
+    def replace_and_lose_another(self):
+        replace(self)
+        if len(living) == 2:
+            kill(living.pop())
+            while len(commands.client.nthreads()) > 1:
+                time.sleep(0.01)
+
+    monkeypatch.setattr(crew.Crew, "_replace_lost", replace_and_lose_another)
+    job = {"target": "y", "n_estimators": 3}
+    watch = {"callbacks": lambda state: state.number == 1 and kill(living.pop())}
+    model = ooboost.train(data, client=commands.client, **job, **watch)
+    assert len(living) == 1
+    assert saved_bytes(model, tmp_path) == saved_bytes(ooboost.train(data, **job), tmp_path)
 
 
 def test_scoring_outlives_a_worker(commands, save, tmp_path, monkeypatch):
