@@ -57,8 +57,8 @@ def measure(path: Path, **options: Any) -> Run:
 
 @click.command(help=__doc__)
 @click.option("--rows", default=20_000_000)
-@click.option("--rounds", default=16)
-@click.option("--repeats", default=3)
+@click.option("--rounds", default=12)
+@click.option("--repeats", default=5)
 @click.option("--shape", "shapes", multiple=True, type=click.Choice(_SHAPES), default=list(_SHAPES))
 @click.option("--folder", type=Path, default=".benchmark")
 def main(rows: int, rounds: int, repeats: int, shapes: list[str], folder: Path) -> None:
@@ -82,10 +82,12 @@ def main(rows: int, rounds: int, repeats: int, shapes: list[str], folder: Path) 
             Run(*map(statistics.median, list(zip(*runs, strict=True))[:-1]), b"")
             for runs in zip(*pairs, strict=True)
         )
-        ratios = ", ".join(f"{second.seconds / first.seconds:.2f}" for first, second in pairs)
+        # The host's speed drifts, so each run is compared with the one just before it.
+        ratios = [second.seconds / first.seconds for first, second in pairs]
+        listed = ", ".join(f"{each:.2f}" for each in ratios)
         print(
             f"| {shape} | {1000 * alone.seconds:.0f} | {1000 * shared.seconds:.0f} "
-            f"| {shared.seconds / alone.seconds:.2f}x | {ratios} | {shared.round_trips:.0f} "
+            f"| {statistics.median(ratios):.2f}x | {listed} | {shared.round_trips:.0f} "
             f"| {shared.n_bytes / 2 / 2**20:.1f} "
             f"| {alone.to_first_tree:.0f} and {shared.to_first_tree:.0f} |",
             flush=True,
