@@ -147,7 +147,7 @@ def _by_stratum(store: Store, classes: Objective | None, n_parts: int, key: int)
             counts = np.bincount(strata, minlength=n_strata)
             parts = np.empty(len(strata), np.uint8)
             parts[np.argsort(strata, kind="stable")] = np.concatenate(
-                [parts_of(at, seen[at], counts[at]) for at in np.flatnonzero(counts).tolist()]
+                [parts_of(at, seen[at], int(counts[at])) for at in np.flatnonzero(counts).tolist()]
             )
             seen += counts
             yield block, parts

@@ -48,7 +48,8 @@ class Refitter:
         shape = (self._n_threads, len(shifts), 2, refits.N_DIGITS)
 
         def sum_up(blocks: Iterable[Block]) -> NDArray[Any]:
-            digits, totals, n_rows = np.zeros(shape, np.int64), 0, 0
+            digits, n_rows = np.zeros(shape, np.int64), 0
+            totals: Any = 0
             for block in blocks:
                 refits.add_derivatives(block, takes_all, *loss, first_leaves, shifts, digits)
                 if (n_rows := n_rows + len(block.labels)) > _ROWS_BETWEEN_CARRIES:

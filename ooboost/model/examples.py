@@ -72,7 +72,7 @@ class Examples:
         """As `Scorer.slices`, with other values for some features."""
         used = self.scorer.used
         rows = np.searchsorted(self.features, used).tolist()
-        dense = [changed.get(each, self.values[row]) for each, row in zip(used, rows, strict=True)]
+        dense = [changed.get(int(at), self.values[row]) for at, row in zip(used, rows, strict=True)]
         columns = Columns(len(self), dense, np.arange(len(used), dtype=np.int32))
         shifts = {
             part: each

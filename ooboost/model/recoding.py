@@ -18,7 +18,7 @@ def recode(forest: Forest, old: Sequence[Feature], new: Sequence[Feature]) -> Fo
     moved = np.array([positions[feature.name] for feature in old], np.int32)
     new_codes = {}
     for index, feature in enumerate(old):
-        before, after = feature.levels or (), new[moved[index]].levels or ()
+        before, after = feature.levels or (), new[positions[feature.name]].levels or ()
         if before != after[: len(before)]:
             codes = {level: code for code, level in enumerate(after)}
             new_codes[index] = np.array([codes[level] for level in before])

@@ -83,7 +83,7 @@ class BlockParser:
         if fault:
             token = _TOKEN.findall(text, offset, offset + 80)[0].decode(errors="replace")
             raise DataError(f"{self._name}, line {self.line}: {token!r} {_COMPLAINTS[fault]}")
-        n_entries = starts[n_rows]
+        n_entries = int(starts[n_rows])
         sizes = (n_rows, n_rows, n_rows, n_rows + 1, n_entries, n_entries)
         for array, size in zip(arrays, sizes, strict=True):
             # A slice would hold on to the unused room.

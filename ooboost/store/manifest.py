@@ -54,7 +54,7 @@ def write_manifest(store: Store, path: Path) -> None:
         "sources": [dataclasses.asdict(source) for source in store.sources],
         "checksums": store.checksums,
     }
-    arrays = {"cuts": store.bins.cuts, "cut_counts": store.bins.cut_counts}
+    arrays: dict[str, Any] = {"cuts": store.bins.cuts, "cut_counts": store.bins.cut_counts}
     arrays |= store.coverage._asdict()
     if (implied := store.bins.implied_by_key) is not None:
         arrays["implied"] = implied
