@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import stat
 import sys
 import threading
 from collections.abc import Iterator
@@ -71,13 +72,16 @@ def _leave_files_to_an_heir() -> None:
 
     A child that does nothing but outlive this process spares the user that wait.
     """
-    parent_ended, parent_alive = os.pipe()
+    parent_ended, _parent_alive = os.pipe()
     if os.fork() == 0:
         try:
             for each in _SIGNALS:
                 signal.signal(each, signal.SIG_DFL)
-            os.closerange(0, 3)
-            os.close(parent_alive)
+            # Others may wait for the parent's pipes and sockets to close, as it waits for them.
+            for descriptor in {*map(int, os.listdir("/dev/fd"))} - {parent_ended}:
+                with contextlib.suppress(OSError):
+                    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                        os.close(descriptor)
             os.read(parent_ended, 1)
         finally:
             os._exit(0)

@@ -71,3 +71,14 @@ if os.fork() == 0:
 raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
+
+
+def test_a_signal_ends_a_command_that_waits_for_a_child():
+    """As multiprocessing waits for its tracker, which ends when its pipe is closed."""
+    script = """
+import signal, subprocess
+from ooboost.signals import unwinding_on_signals
+with subprocess.Popen("cat", stdin=subprocess.PIPE), unwinding_on_signals():
+    signal.raise_signal(signal.SIGTERM)
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=60).returncode == 143
