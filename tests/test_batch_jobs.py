@@ -113,6 +113,7 @@ def test_every_command_prints_one_object():
 @pytest.mark.parametrize(
     ("arguments", "kind", "status"),
     [
+        (["fit", "rows.csv"], "ParameterError", 2),
         ([*TRAIN, "--depth", 3], "ParameterError", 2),
         ([*TRAIN, "--max-depth", -1], "ParameterError", 2),
         ([*TRAIN, "--where", "x > 99"], "DataError", 1),

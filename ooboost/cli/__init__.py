@@ -12,7 +12,7 @@ import click
 
 import ooboost
 from ooboost.cli.flags import parameters, read_json, split_names, typed_labels
-from ooboost.cli.invocation import Command, record, report, show
+from ooboost.cli.invocation import Commands, record, report, show
 from ooboost.errors import DataError, ParameterError, ResourceError
 from ooboost.params import (
     CLUSTER,
@@ -85,12 +85,8 @@ def _load(model: str, options: dict[str, Any]) -> ooboost.Model:
     return ooboost.load(model)
 
 
-class _Commands(click.Group):
-    command_class = Command
-
-
 @click.group(
-    cls=_Commands,
+    cls=Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="ooboost")

@@ -46,6 +46,12 @@ def _describe(kind: str, message: str) -> dict[str, Any]:
     return {"error": {"type": kind, "message": message}}
 
 
+def _misuse(error: click.UsageError, as_json: bool) -> click.UsageError:
+    if as_json:
+        click.echo(json.dumps(_describe(ParameterError.__name__, error.format_message())))
+    return error
+
+
 class Command(click.Command):
     """Ends a user's mistake with one message, and leaves tracebacks for our own."""
 
@@ -74,9 +80,7 @@ class Command(click.Command):
                 advice = suggest(error.option_name.lstrip("-").replace("-", "_"), known)
                 advice = advice.replace("_", "-").replace("mean '", "mean '--")
                 error = click.UsageError(f"No such option: {error.option_name}.{advice}", ctx)
-            if as_json:
-                click.echo(json.dumps(_describe(ParameterError.__name__, error.format_message())))
-            raise error from None
+            raise _misuse(error, as_json) from None
 
     def invoke(self, ctx: click.Context) -> None:
         # Arrow's own allocator holds on to tens of megabytes that it no longer uses.
@@ -116,3 +120,14 @@ class Command(click.Command):
         token = OWNS_PROCESS.set(True)
         ctx.call_on_close(lambda: OWNS_PROCESS.reset(token))
         super().invoke(ctx)
+
+
+class Commands(click.Group):
+    command_class = Command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        as_json = "--json" in args
+        try:
+            return super().resolve_command(ctx, args)
+        except click.UsageError as error:
+            raise _misuse(error, as_json) from None
