@@ -5,8 +5,10 @@ from __future__ import annotations
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 import click
 import cupy
@@ -15,14 +17,42 @@ import numpy as np
 
 import ooboost
 from ooboost.growing.cuda.device import open_device
+from ooboost.growing.cuda.rows import Chunk, DeviceRows
+from ooboost.store.paging import ORDER
+
+_TREES = {
+    "depth 8": {"max_depth": 8},
+    "255 leaves": {"grow_policy": "leafwise", "max_leaves": 255},
+}
 
 
-def ms_a_tree(store: ooboost.Store, n_trees: int, **options: Any) -> tuple[float, bytes]:
-    """The median time between rounds, and the trees."""
+class Run(NamedTuple):
+    """Medians. The rate is of the bytes sent in a sweep that builds histograms."""
+
+    ms: float
+    bytes_a_second: float
+    forest: bytes
+
+
+def measure(store: ooboost.Store, **options: Any) -> Run:
     ends: list[float] = []
-    note = [lambda _: ends.append(time.perf_counter())]
-    forest = ooboost.train(store, n_estimators=n_trees, callbacks=note, **options).ensemble.forest
-    return 1000 * statistics.median(np.diff(ends)), forest.nodes.tobytes() + forest.values.tobytes()
+    rates, stream = [], DeviceRows._stream
+
+    def timed(rows: DeviceRows, chunks: list[Chunk], reads: Any, writes: Any) -> Iterator[Any]:
+        started = time.perf_counter()
+        yield from stream(rows, chunks, reads, writes)
+        if ORDER in writes:
+            n_bytes = sum(chunk.sizes[part] for chunk in chunks for part in reads)
+            rates.append(n_bytes / (time.perf_counter() - started))
+
+    with mock.patch.object(DeviceRows, "_stream", timed):
+        note = [lambda _: ends.append(time.perf_counter())]
+        forest = ooboost.train(store, callbacks=note, **options).ensemble.forest
+    return Run(
+        1000 * statistics.median(np.diff(ends)),
+        statistics.median(rates or [0]),
+        forest.nodes.tobytes() + forest.values.tobytes(),
+    )
 
 
 def bus_bytes_a_second() -> float:
@@ -36,28 +66,36 @@ def bus_bytes_a_second() -> float:
     return size / min(seconds)
 
 
-@click.command()
+@click.command(help=__doc__)
+@click.option("--shape", default="dense", type=click.Choice(generate.SHAPES))
 @click.option("--rows", default=10_000_000, show_default=True)
-@click.option("--depth", default=8, show_default=True)
-@click.option("--trees", default=20, show_default=True)
-def main(rows: int, depth: int, trees: int) -> None:
-    """Print a Markdown table, for the dense table of the other benchmarks."""
+@click.option("--rounds", default=20, show_default=True)
+@click.option("--device-memory", default="512MB", show_default=True, help="For streaming.")
+@click.option("--folder", type=Path, default=".benchmark")
+def main(shape: str, rows: int, rounds: int, device_memory: str, folder: Path) -> None:
+    if not (path := folder / f"{shape}-{rows}.parquet").exists():
+        generate.write(shape, rows, path)
     card = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
     click.echo(f"{card}, to which the host copies {(bus := bus_bytes_a_second()) / 1e9:.1f} GB/s\n")
-    click.echo("| Device | A tree, ms | Ratio | Same model |\n|---|--:|--:|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        generate.write("dense", rows, Path(folder, "rows.parquet"))
-        store = ooboost.prepare(Path(folder, "rows.parquet"), Path(folder, "store"), "target")
-        cpu, expected = ms_a_tree(store, trees, max_depth=depth)
-        click.echo(f"| CPU | {cpu:.1f} | | |")
-        for name, budget in (("resident", None), ("streamed", "96MB")):
-            ms, found = ms_a_tree(
-                store, trees, max_depth=depth, device="cuda", device_memory=budget
+    click.echo("| Table | Tree | CPU, ms | GPU, ms | Ratio | Streamed, ms | Of the bus |")
+    click.echo("|---|---|--:|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory(dir=folder) as own:
+        store = ooboost.prepare(path, Path(own, "store"), "target")
+        for name, tree in _TREES.items():
+            cpu, gpu, streamed = (
+                measure(store, n_estimators=rounds, **tree, **place)
+                for place in (
+                    {},
+                    {"device": "cuda"},
+                    {"device": "cuda", "device_memory": device_memory},
+                )
             )
-            click.echo(f"| GPU, {name} | {ms:.1f} | {cpu / ms:.1f}x | {found == expected} |")
-    # For a row: its margin and label, its codes, pair and node at each level, and the last sweep.
-    n_bytes = rows * (16 + (depth + 1) * (28 + 8 + 2))
-    click.echo(f"\nStreaming sends up to {n_bytes / ms * 1000 / bus:.0%} of what the bus can.")
+            assert cpu.forest == gpu.forest == streamed.forest
+            click.echo(
+                f"| {shape}, {rows:,} rows | {name} | {cpu.ms:.1f} | {gpu.ms:.1f} "
+                f"| {cpu.ms / gpu.ms:.1f}x | {streamed.ms:.0f} "
+                f"| {streamed.bytes_a_second / bus:.0%} |"
+            )
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def open_shards(
         *(Footprint(each.segments, each.is_weighted, n_outputs, 0) for each in stores[1:]),
     ]
     device = open_device() if params.device == "cuda" else None
-    with resources.reserving(staging_memory(footprints[0].page) if device else 0):
+    with resources.reserving(staging_memory(footprints[0].page, resources) if device else 0):
         plan = planning.make_plan(stores[0].bins, footprints, params, resources, known_model)
     shards: list[Shard] = []
     growing = Workspace(plan.room.n_builds, count_planes(params, n_outputs), plan.span_bytes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 from importlib.resources import files
 from typing import Any
 
@@ -15,6 +16,7 @@ from ooboost.errors import ResourceError
 # A fused multiply-add rounds once where the CPU rounds twice.
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 _THREADS = 256
+_ALIGNMENT = 8
 _PRELUDE = """
 #define OOB_RULE static __device__ __forceinline__
 #ifdef __CUDACC_RTC__
@@ -48,16 +50,23 @@ class Device:
         return int(self._cupy.cuda.runtime.memGetInfo()[0] + pooled)
 
     def zeros(self, n_bytes: int) -> Any:
+        return self._allocate(self._cupy.zeros, n_bytes)
+
+    def _allocate(self, make: Any, n_bytes: int) -> Any:
         try:
-            return self._cupy.zeros(max(1, n_bytes), np.uint8)
+            return make(max(1, n_bytes), np.uint8)
         except self._cupy.cuda.memory.OutOfMemoryError:
             raise ResourceError("The GPU ran out of memory. Set a lower device_memory.") from None
 
-    def upload(self, array: Any) -> Any:
-        content = np.frombuffer(np.ascontiguousarray(array).tobytes() or b"\0", np.uint8)
-        own = self.zeros(len(content))
+    def upload(self, *arrays: Any) -> list[Any]:
+        """In one copy, which for small arrays takes no longer than one of them would."""
+        pieces = [each.tobytes() for each in arrays]
+        pieces = [each + bytes(-len(each) % _ALIGNMENT if each else _ALIGNMENT) for each in pieces]
+        content = np.frombuffer(b"".join(pieces), np.uint8)
+        own = self._allocate(self._cupy.empty, len(content))
         own.set(content)
-        return own
+        stops = itertools.accumulate(map(len, pieces), initial=0)
+        return [own[start:stop] for start, stop in itertools.pairwise(stops)]
 
     def pinned(self, n_bytes: int) -> NDArray[np.uint8]:
         # Straight from the driver, as CuPy's pool would round the size up to a power of two.
@@ -76,15 +85,13 @@ class Device:
     def synchronize(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()
 
-    def launch(
-        self, name: str, grid: tuple[int, ...], *arguments: Any, n_threads: int = _THREADS
-    ) -> None:
-        self._kernel(name)(grid, (n_threads,), tuple(map(_as_argument, arguments)))
+    def launch(self, name: str, grid: tuple[int, ...], *arguments: Any) -> None:
+        self._kernel(name)(grid, (_THREADS,), tuple(map(_as_argument, arguments)))
 
 
 def _as_argument(value: Any) -> Any:
     if isinstance(value, int):
-        return np.uint64(value % 2**64).view(np.int64)
+        return np.int64((value + 2**63) % 2**64 - 2**63)
     return np.float64(value) if isinstance(value, float) else value
 
 

@@ -9,9 +9,12 @@
 #define BYTE_CODES 256
 #define LISTED 4
 #define NOT_DRAWN 65535
-#define SHARED_CELLS 2048
+#define TILE_CODES 8
+#define SHARED_CELLS (TILE_CODES * BYTE_CODES)
 #define SHARED_COUNTS 2304
 #define SPREAD_SIZE 5
+#define BANKS 32
+#define LOW_START 0x80000000u
 #define LEAST_FLOAT 1.17549435082228750797e-38
 
 typedef unsigned long long Sum;
@@ -37,6 +40,24 @@ struct Route {
              stop = row - threadIdx.x + SLICE_ROWS; \
          row < stop && row < page.n_rows; row += blockDim.x)
 #define FOR_SHARE(index, count) for (int index = threadIdx.x; index < (count); index += blockDim.x)
+
+/* CuPy has the compiler flush subnormal floats to zero, which the CPU does not do. */
+#ifdef __CUDACC_RTC__
+OOB_RULE double widen(float value) {
+    double wide;
+    asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(value));
+    return wide;
+}
+
+OOB_RULE float narrow(double value) {
+    float rounded;
+    asm("cvt.rn.f32.f64 %0, %1;" : "=f"(rounded) : "d"(value));
+    return rounded;
+}
+#else
+OOB_RULE double widen(float value) { return value; }
+OOB_RULE float narrow(double value) { return value; }
+#endif
 
 /* Row state is laid out [page][output][row]. */
 OOB_RULE int64_t place_of(const Page &page, int64_t output, int64_t n_outputs, int row) {
@@ -66,11 +87,10 @@ OOB_RULE int32_t next_node(
 }
 
 /* Shared memory has fast atomics for 32 bits only, so the carry is added by hand. */
-OOB_RULE void add_shared(Sum *sum, int64_t value) {
-    uint32_t *halves = (uint32_t *)sum, low = (uint32_t)value;
-    uint32_t before = atomicAdd(halves, low);
+OOB_RULE void add_shared(uint32_t *halves, int apart, int64_t value) {
+    uint32_t low = (uint32_t)value, before = atomicAdd(halves, low);
     uint32_t high = (uint32_t)((uint64_t)value >> 32) + (before + low < before);
-    if (high) atomicAdd(halves + 1, high);
+    if (high) atomicAdd(halves + apart, high);
 }
 
 KERNEL compute_gradients(
@@ -101,7 +121,8 @@ KERNEL compute_gradients(
         for (int64_t output = 0; output < n_outputs; output++) {
             float *pair = pairs + 2 * place_of(page, output, n_outputs, row);
             double margin = own[output * page.n_rows], is_label = label == output ? 1.0 : 0.0;
-            oob_derivatives found = {pair[0], pair[1] < LEAST_FLOAT ? LEAST_FLOAT : pair[1]};
+            oob_derivatives found = {widen(pair[0]), widen(pair[1])};
+            if (found.hessian < LEAST_FLOAT) found.hessian = LEAST_FLOAT;
             if (rule == OOB_MEANS || rule == OOB_VOTES)
                 found.gradient = centers[output] - (n_outputs == 1 ? label : is_label);
             else if (rule == OOB_SOFTMAX)
@@ -110,8 +131,8 @@ KERNEL compute_gradients(
             else if (rule != OOB_CUSTOM)
                 found = oob_derive(rule, setting, margin, label);
             double hessian = (is_first_order ? 1.0 : found.hessian) * weight;
-            pair[0] = (float)(found.gradient * weight);
-            pair[1] = (float)(weight == 0 ? 0.0 : hessian < LEAST_FLOAT ? LEAST_FLOAT : hessian);
+            pair[0] = narrow(found.gradient * weight);
+            pair[1] = narrow(weight == 0 ? 0.0 : hessian < LEAST_FLOAT ? LEAST_FLOAT : hessian);
         }
     }
 }
@@ -156,13 +177,13 @@ KERNEL plant(
     __syncthreads();
     FOR_OWN_ROWS(row, page) {
         const float *pair = pairs + 2 * place_of(page, output, n_outputs, row);
-        node_of[page.start + row] = is_sampled && pair[1] == 0 ? NOT_DRAWN : 0;
+        node_of[page.start + row] = is_sampled && widen(pair[1]) == 0 ? NOT_DRAWN : 0;
         for (int64_t plane = 0; plane < width; plane++) {
-            int32_t gradient = (int32_t)(pair[2 * plane * page.n_rows] * scale);
+            int32_t gradient = (int32_t)(widen(pair[2 * plane * page.n_rows]) * scale);
             own += gradient * gradient;
         }
     }
-    add_shared(&shared, own);
+    add_shared((uint32_t *)&shared, 1, own);
     __syncthreads();
     if (threadIdx.x == 0) atomicAdd(squares, shared);
 }
@@ -189,14 +210,15 @@ KERNEL route_rows(
     FOR_SHARE(build, n_builds) if (counts[build]) atomicAdd(cursors + build, counts[build]);
 }
 
-/* For one thread. Turns the counts into each node's start in the list. */
+/* For one block. Turns the counts into each node's start in the list. */
 KERNEL place_nodes(int64_t n_builds, uint32_t *cursors, Sum *totals) {
-    uint32_t start = 0;
-    for (int64_t build = 0; build < n_builds; build++) {
-        uint32_t count = cursors[build];
-        atomicAdd(totals + build, (Sum)count);
+    __shared__ uint32_t counts[SHARED_COUNTS];
+    FOR_SHARE(build, n_builds) atomicAdd(totals + build, (Sum)(counts[build] = cursors[build]));
+    __syncthreads();
+    FOR_SHARE(build, n_builds) {
+        uint32_t start = 0;
+        for (int earlier = 0; earlier < build; earlier++) start += counts[earlier];
         cursors[build] = start;
-        start += count;
     }
 }
 
@@ -224,34 +246,59 @@ KERNEL list_rows(
     }
 }
 
-/* A tile's first cells are in shared memory. Only a listing or a long code has more. */
-OOB_RULE void add_to_cell(Sum *shared, Sum *cells, uint32_t cell, int64_t first, int64_t second) {
-    if (cell < SHARED_CELLS) {
-        add_shared(shared + 2 * cell, first);
-        add_shared(shared + 2 * cell + 1, second);
-    } else {
-        atomicAdd(cells + 2 * (int64_t)cell, (Sum)first);
-        atomicAdd(cells + 2 * (int64_t)cell + 1, (Sum)second);
-    }
+/* A tile's first cells are in shared memory, as [line][low or high half][sum][column], so that a
+   line covers each bank once. One-byte codes have a line a code and a column a byte. A low half
+   starts in the middle of its range, so small sums never carry. */
+OOB_RULE void add_to_column(uint32_t *shared, uint32_t line, uint32_t column, const int64_t *values) {
+    /* Half of the threads take the sums in the other order, so that fewer meet at a bank. */
+    uint32_t *own = shared + line * BANKS + column, first = threadIdx.x / TILE_CODES % 2;
+    add_shared(own + first * TILE_CODES, BANKS / 2, first ? values[1] : values[0]);
+    add_shared(own + (1 - first) * TILE_CODES, BANKS / 2, first ? values[0] : values[1]);
+}
+
+OOB_RULE void add_to_cell(uint32_t *shared, Sum *cells, uint32_t cell, const int64_t *values) {
+    if (cell < SHARED_CELLS) return add_to_column(shared, cell / TILE_CODES, cell % TILE_CODES, values);
+    atomicAdd(cells + 2 * (int64_t)cell, (Sum)values[0]);
+    atomicAdd(cells + 2 * (int64_t)cell + 1, (Sum)values[1]);
 }
 
 OOB_RULE void add_row(
-    const uint8_t *own, const Page &page, const Tile &tile, int row, int64_t first, int64_t second,
-    Sum *shared, Sum *cells) {
+    const uint8_t *own, const Page &page, const Tile &tile, int row, const int64_t *values,
+    uint32_t *shared, Sum *cells) {
     if (tile.code_bytes == LISTED) {
         const int32_t *starts = (const int32_t *)own;
         const uint32_t *entries = (const uint32_t *)(starts + page.capacity);
-        add_to_cell(shared, cells, 0, first, second);
+        add_to_cell(shared, cells, 0, values);
         for (int entry = starts[row]; entry < starts[row + 1]; entry++)
-            add_to_cell(shared, cells, entries[entry], first, second);
+            add_to_cell(shared, cells, entries[entry], values);
     } else if (tile.code_bytes == 2) {
-        add_to_cell(shared, cells, ((const uint16_t *)own)[row], first, second);
+        add_to_cell(shared, cells, ((const uint16_t *)own)[row], values);
     } else {
-        for (int index = 0; index < tile.row_bytes; index++) {
-            uint32_t cell = index * BYTE_CODES + own[row * tile.row_bytes + index];
-            add_to_cell(shared, cells, cell, first, second);
+        const uint32_t at = row * tile.row_bytes, skipped = at % 8 * 8;
+        const uint64_t *words = (const uint64_t *)own + at / 8;
+        const uint64_t codes = words[0] >> skipped | words[1] << 1 << (63 - skipped);
+        /* Neighbouring threads start at different columns, and so at different banks. */
+#pragma unroll
+        for (uint32_t step = 0; step < TILE_CODES; step++) {
+            const uint32_t column = (threadIdx.x + step) % TILE_CODES;
+            if (column < tile.row_bytes) add_to_column(shared, codes >> 8 * column & 255, column, values);
         }
     }
+}
+
+/* Moves the shared sums to `cells`, unless that is null, and starts them again. */
+OOB_RULE void flush_cells(uint32_t *shared, const Tile &tile, Sum *cells) {
+    __syncthreads();
+    FOR_SHARE(index, 2 * SHARED_CELLS) {
+        const uint32_t line = index / (BANKS / 2), column = index % TILE_CODES;
+        uint32_t *own = shared + line * BANKS + index % (BANKS / 2);
+        const Sum sum = cells ? ((Sum)own[BANKS / 2] << 32 | own[0]) - LOW_START : 0;
+        const uint32_t cell = tile.code_bytes == 1 ? column * BYTE_CODES + line : line * TILE_CODES + column;
+        if (sum) atomicAdd(cells + 2 * cell + index / TILE_CODES % 2, sum);
+        own[0] = LOW_START;
+        own[BANKS / 2] = 0;
+    }
+    __syncthreads();
 }
 
 /* Each block takes a stretch of the list, for one tile and plane. `cells` is [build, plane, cell, 2]. */
@@ -260,42 +307,38 @@ KERNEL add_rows(
     const uint32_t *list, const uint32_t *ends, int64_t n_builds, const float *pairs,
     int64_t n_outputs, int64_t output, int64_t width, double gradient_scale, double hessian_scale,
     int64_t n_cells, Sum *cells) {
-    __shared__ Sum shared[2 * SHARED_CELLS];
+    __shared__ uint32_t shared[BYTE_CODES * BANKS];
     const Tile tile = tiles[blockIdx.x % n_tiles];
     const int64_t plane = blockIdx.y, source = output + (plane == width ? 0 : plane);
     int64_t start = blockIdx.x / n_tiles * stretch, last = start + stretch;
     if (start >= ends[n_builds - 1]) return;
-    FOR_SHARE(index, 2 * SHARED_CELLS) shared[index] = 0;
+    flush_cells(shared, tile, nullptr);
     for (int64_t build = 0; build < n_builds && start < last; build++) {
         int64_t stop = ends[build] < last ? ends[build] : last;
         if (stop <= start) continue;
         Sum *own = cells + 2 * ((build * gridDim.y + plane) * n_cells + tile.first_cell);
-        __syncthreads();
         for (int64_t index = start + threadIdx.x; index < stop; index += blockDim.x) {
             const Page page = pages[list[index] >> 16];
             const int row = list[index] & 65535;
             const float *pair = pairs + 2 * place_of(page, source, n_outputs, row);
-            int64_t gradient = oob_round(pair[0] * gradient_scale);
-            int64_t hessian = plane == width ? 1 : oob_round_hessian(pair[1] * hessian_scale);
-            if (plane == width && gradient < 0) gradient = 0;
-            add_row(tile_of(codes, page, tile), page, tile, row, gradient, hessian, shared, own);
+            int64_t values[2] = {oob_round(widen(pair[0]) * gradient_scale), 1};
+            if (plane < width) values[1] = oob_round_hessian(widen(pair[1]) * hessian_scale);
+            else if (values[0] < 0) values[0] = 0;
+            add_row(tile_of(codes, page, tile), page, tile, row, values, shared, own);
         }
-        __syncthreads();
-        FOR_SHARE(index, 2 * SHARED_CELLS) if (shared[index]) {
-            atomicAdd(own + index, shared[index]);
-            shared[index] = 0;
-        }
+        flush_cells(shared, tile, own);
         start = stop;
     }
 }
 
 /* Takes each row through whole trees, and adds its leaves' values to its margins. With `marks`, the
-   values are leaf numbers, and go there instead. With `counts`, it counts the drawn rows by leaf. */
+   values are leaf numbers, and go there instead. With `counts`, it counts the drawn rows by leaf,
+   and those go on from where `resume_at` sends their nodes. */
 KERNEL follow_trees(
     const Page *pages, const uint8_t *codes, const Route *routes, const uint8_t *tables,
     const int32_t *route_of, const int64_t *roots, const int32_t *outputs, int64_t n_trees,
     const double *values, int64_t width, int64_t n_outputs, double *margins, int64_t marks,
-    int32_t *pairs, int64_t counts, const uint16_t *node_of, Sum *totals) {
+    int32_t *pairs, int64_t counts, const uint16_t *node_of, const int32_t *resume_at, Sum *totals) {
     __shared__ uint32_t shared[SHARED_COUNTS];
     const Page page = OWN_PAGE;
     FOR_SHARE(node, SHARED_COUNTS) shared[node] = 0;
@@ -303,7 +346,8 @@ KERNEL follow_trees(
     FOR_OWN_ROWS(row, page) {
         const bool is_drawn = counts && node_of[page.start + row] != NOT_DRAWN;
         for (int64_t tree = 0; tree < n_trees; tree++) {
-            int64_t node = roots[tree], place = place_of(page, outputs[tree], n_outputs, row);
+            int64_t node = is_drawn ? resume_at[node_of[page.start + row]] : roots[tree];
+            const int64_t place = place_of(page, outputs[tree], n_outputs, row);
             while (route_of[node] >= 0)
                 node = next_node(codes, page, row, routes[route_of[node]], tables);
             if (marks) pairs[2 * place] = is_drawn ? (int32_t)values[node] : ~(int32_t)values[node];

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ooboost._ext.copying import copy_runs
 from ooboost.blocks import FOLDS, MARKS
 from ooboost.errors import ResourceError
 from ooboost.growing.cuda.device import Device
 from ooboost.readers.runtime import one_ahead
-from ooboost.resources import MIB, format_size
+from ooboost.resources import MIB, Resources, format_size
 from ooboost.store.layout import MAX_PAGE_ROWS, Layout
 from ooboost.store.paging import MARGINS, ORDER
 from ooboost.store.row_state import RowState
@@ -35,7 +35,11 @@ MOST_BUILDS = 2304
 PAGES, LIST, CURSORS = "pages", "list", "cursors"
 PARTS = (CODES, ORDER, MARKS, MARGINS, LABELS, WEIGHTS, FOLDS)
 
-STREAMED_BYTES = 32 * MIB
+# While the host fills one, the bus empties another, and the third's kernels run.
+_N_LANES = 3
+# A lane has room for the largest of each part, which need not be of one chunk.
+_CHUNKS_OF_ROOM = 2 * _N_LANES
+_LARGEST_CHUNK = 128 * MIB
 _MOST_PAGES = 1 << 15
 
 
@@ -53,21 +57,24 @@ class Chunk:
         return int(self.records["start"][-1] + self.records["n_rows"][-1])
 
 
-def staging_memory(page_bytes: int) -> int:
-    """Of the host, for two chunks on their way."""
-    return 4 * max(STREAMED_BYTES, page_bytes)
+def staging_memory(page_bytes: int, resources: Resources) -> int:
+    """Of the host, for the chunks on their way."""
+    return _CHUNKS_OF_ROOM * max(_chunk_limit(resources), page_bytes)
+
+
+def _chunk_limit(resources: Resources) -> int:
+    return min(_LARGEST_CHUNK, resources.memory // 8 // _CHUNKS_OF_ROOM)
 
 
 class DeviceRows:
     """The host's state is current for the streamed chunks. For the others, see `fetch`."""
 
-    def __init__(self, device: Device, state: RowState, budget: int, n_threads: int) -> None:
+    def __init__(self, device: Device, state: RowState, budget: int, resources: Resources) -> None:
         self._device, self._state = device, state
         layouts = [window.layout for window in state.windows for _ in state.pages[window.pages]]
         sizes = [sum(self._sizes(slice(at, at + 1)).values()) for at in range(len(layouts))]
-        step = max(*sizes, min(STREAMED_BYTES, budget // 8))
-        # Each lane has room for the largest of each part, which need not be of one chunk.
-        room = budget if sum(sizes) <= budget else budget - 4 * step
+        step = max(*sizes, min(_chunk_limit(resources), budget // (_CHUNKS_OF_ROOM + 1)))
+        room = budget if sum(sizes) <= budget else budget - _CHUNKS_OF_ROOM * step
         if room < 0:
             raise ResourceError(
                 f"The GPU's budget is {format_size(-room)} too small for these rows. Raise "
@@ -80,7 +87,10 @@ class DeviceRows:
         for chunk, buffers in self._resident:
             buffers[PAGES].set(chunk.records.view(np.uint8))
         self._copy(PARTS, to_device=True)
-        self._lanes = [_Lane(device, state, self._streamed, n_threads) for _ in self._streamed[:2]]
+        self._lanes = [
+            _Lane(device, state, self._streamed, resources.n_threads)
+            for _ in self._streamed[:_N_LANES]
+        ]
         self.layouts = list(dict.fromkeys(layouts))
         # The parts in which one side is ahead of the other.
         self._newer_on_device: set[str] = set()
@@ -144,20 +154,24 @@ class DeviceRows:
         self._copy(self._newer_on_host.intersection(reads), to_device=True)
         self._newer_on_host.difference_update(reads, writes)
         self._newer_on_device.update(writes)
-        # The lanes' streams do not wait for what the caller has set up on this one.
-        self._device.synchronize()
         yield from (
             (chunk, buffers) for chunk, buffers in self._resident if layout in (None, chunk.layout)
         )
-        chunks = [chunk for chunk in self._streamed if layout in (None, chunk.layout)]
+        if chunks := [chunk for chunk in self._streamed if layout in (None, chunk.layout)]:
+            yield from self._stream(chunks, reads, writes)
 
+    def _stream(
+        self, chunks: Sequence[Chunk], reads: Collection[str], writes: Collection[str]
+    ) -> Iterator[tuple[Chunk, dict[str, Any]]]:
         def fetch(chunk: Chunk) -> Chunk:
             for part in reads:
                 for mapping, start, stop in self._state.extents(chunk.pages, part):
                     mapping.fetch(start, stop)
             return chunk
 
-        with one_ahead(map(fetch, chunks), len(chunks) > 1) as fetched:
+        # The lanes' streams do not wait for what the caller has set up on this one.
+        self._device.synchronize()
+        with one_ahead(map(fetch, chunks), not self._state.is_all_resident) as fetched:
             for lane, chunk in zip(itertools.cycle(self._lanes), fetched, strict=False):
                 lane.send(chunk, reads)
                 previous = self._device.use(lane.stream)
@@ -168,52 +182,55 @@ class DeviceRows:
                 lane.ask_back(chunk, writes)
         for lane in self._lanes:
             lane.finish()
-        self._device.synchronize()
 
 
 class _Lane:
-    """One chunk's way to the GPU and back. While one lane copies, the other's kernels run."""
+    """One chunk's way to the GPU and back."""
 
     def __init__(
         self, device: Device, state: RowState, chunks: Sequence[Chunk], n_threads: int
     ) -> None:
-        self._state, self.stream = state, device.stream()
+        self._state, self._n_threads, self.stream = state, n_threads, device.stream()
         sizes = {part: max(chunk.sizes[part] for chunk in chunks) for part in chunks[0].sizes}
         self.buffers = _allocate(device, sizes)
         self._pinned = {part: device.pinned(sizes[part]) for part in (PAGES, *PARTS) if sizes[part]}
-        self._copiers = ThreadPoolExecutor(n_threads)
-        self._expected: list[tuple[Chunk, str]] = []
+        self._addresses = {part: each.ctypes.data for part, each in self._pinned.items()}
+        self._expected: tuple[Chunk, Collection[str]] | None = None
 
     def send(self, chunk: Chunk, parts: Collection[str]) -> None:
         self.finish()
         self._pinned[PAGES][: chunk.sizes[PAGES]] = chunk.records.view(np.uint8)
+        self._stage(chunk, parts, to_host=False)
         for part in (PAGES, *parts):
             if size := chunk.sizes[part]:
-                self._stage(chunk, part, to_host=False)
                 self.buffers[part][:size].set(self._pinned[part][:size], stream=self.stream)
 
     def ask_back(self, chunk: Chunk, parts: Collection[str]) -> None:
+        self._expected = (chunk, parts)
         for part in parts:
             size = chunk.sizes[part]
             self.buffers[part][:size].get(
                 self.stream, out=self._pinned[part][:size], blocking=False
             )
-            self._expected.append((chunk, part))
 
     def finish(self) -> None:
         self.stream.synchronize()
-        while self._expected:
-            self._stage(*self._expected.pop(), to_host=True)
+        if expected := self._expected:
+            self._expected = None
+            self._stage(*expected, to_host=True)
 
-    def _stage(self, chunk: Chunk, part: str, to_host: bool) -> None:
-        """One thread cannot copy as fast as the bus takes it."""
-        extents, pairs, done = self._state.extents(chunk.pages, part), [], 0
-        for mapping, start, stop in extents:
-            for first in range(start, stop, MIB):
-                host = mapping.bytes[first : min(stop, first + MIB)]
-                pinned, done = self._pinned[part][done : done + len(host)], done + len(host)
-                pairs.append((host, pinned) if to_host else (pinned, host))
-        list(self._copiers.map(lambda pair: np.copyto(*pair), pairs))
+    def _stage(self, chunk: Chunk, parts: Collection[str], to_host: bool) -> None:
+        extents, runs = [], []
+        for part in (each for each in parts if chunk.sizes[each]):
+            pinned = self._addresses[part]
+            for mapping, start, stop in self._state.extents(chunk.pages, part):
+                host = mapping.address + start
+                runs.append(
+                    (host, pinned, stop - start) if to_host else (pinned, host, stop - start)
+                )
+                extents.append((mapping, start, stop))
+                pinned += stop - start
+        copy_runs(np.array(runs, np.int64), self._n_threads)
         for mapping, start, stop in extents:
             mapping.release(start, stop)
 

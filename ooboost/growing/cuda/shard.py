@@ -47,8 +47,8 @@ class CudaShard(CpuShard):
         cell_bytes = 16 * workspace.n_builds * workspace.n_planes * most_cells
         self._device_cells, self._host_cells = device.zeros(cell_bytes), device.pinned(cell_bytes)
         spare = budget - cell_bytes - 2 * REPLAY_BYTES
-        self._rows = DeviceRows(device, state, spare, resources.n_threads)
-        self._tiles = {layout: device.upload(layout.tiles) for layout in self._rows.layouts}
+        self._rows = DeviceRows(device, state, spare, resources)
+        self._tiles = {layout: device.upload(layout.tiles)[0] for layout in self._rows.layouts}
         self._counts = RowCounts()
 
     def visit(
@@ -64,10 +64,13 @@ class CudaShard(CpuShard):
 
     def compute_gradients(self, recipe: Recipe, sample: Sample) -> Spreads:
         device, n_outputs = self._device, self._state.n_outputs
-        spreads, chances = device.zeros(16 * n_outputs * _SPREAD_SIZE), sample.chances
-        centers = device.upload(np.zeros(1) if recipe.centers is None else recipe.centers)
+        spreads, centers, chances = device.upload(
+            np.zeros((n_outputs, 2, _SPREAD_SIZE), np.int64),
+            np.zeros(1) if recipe.centers is None else recipe.centers,
+            sample.chances,
+        )
         rule = (int(recipe.rule), float(recipe.setting), float(recipe.positive_weight))
-        drawing = (sample.key, device.upload(chances), len(chances) * sample.is_partial)
+        drawing = (sample.key, chances, len(sample.chances) * sample.is_partial)
         _, held, stop = self._state.fold or (0, 0, 0)
         reads = (MARGINS, LABELS, WEIGHTS, FOLDS, *[MARKS] * (recipe.rule == Loss.custom))
         for chunk, own in self._rows.sweep(None, reads, [MARKS]):
@@ -98,24 +101,22 @@ class CudaShard(CpuShard):
 
     def sum_nodes(self, splits: Splits, nodes: Ids, histograms: Histograms, slots: Ids) -> None:
         device, n_planes = self._device, self._planes.width + self._planes.has_tally
-        build_of, totals = (
-            device.upload(_positions(nodes, len(splits.nodes))),
-            device.zeros(8 * len(nodes)),
-        )
+        build_of, n_rows = _positions(nodes, len(splits.nodes)), np.zeros(len(nodes), np.int64)
         is_root = nodes[0] == 0
         reads = (CODES, MARKS) if is_root else (CODES, MARKS, ORDER)
         for index, layout in enumerate(self._rows.layouts):
             size = 16 * len(nodes) * n_planes * layout.n_cells
             self._device_cells[:size].fill(0)
-            routing = self._upload_routes(splits, layout)
+            *routing, totals = device.upload(*self._routing(splits, layout), build_of, n_rows)
             for chunk, own in self._rows.sweep(layout, reads, [ORDER]):
                 if is_root:
                     self._plant(chunk, own)
-                self._add_chunk(chunk, own, routing, build_of, len(nodes), totals)
+                self._add_chunk(chunk, own, routing, len(nodes), totals)
             self._device_cells[:size].get(out=self._host_cells[:size])
+            n_rows = totals.get().view(np.int64)
             cells = self._host_cells[:size].view(np.int64).reshape(len(nodes), n_planes, -1)
             unpack_cells(layout, cells, histograms, slots, index == 0, self._n_threads)
-        self._counts.record(splits, nodes, totals.get().view(np.int64))
+        self._counts.record(splits, nodes, n_rows)
 
     def _plant(self, chunk: Chunk, own: dict[str, Any]) -> None:
         planes = self._planes
@@ -128,17 +129,16 @@ class CudaShard(CpuShard):
         self,
         chunk: Chunk,
         own: dict[str, Any],
-        routing: Any,
-        build_of: Any,
+        routing: list[Any],
         n_builds: int,
         totals: Any,
     ) -> None:
         launch, planes, fixed, layout = self._device.launch, self._planes, self._fixed, chunk.layout
-        building = (build_of, n_builds, own[ORDER], own[CURSORS])
+        building = (n_builds, own[ORDER], own[CURSORS])
         own[CURSORS].fill(0)
         launch("route_rows", _grid(chunk), own[PAGES], own[CODES], *routing, *building)
-        launch("place_nodes", (1,), n_builds, own[CURSORS], totals, n_threads=1)
-        launch("list_rows", _grid(chunk), own[PAGES], *building, own[LIST])
+        launch("place_nodes", (1,), n_builds, own[CURSORS], totals)
+        launch("list_rows", _grid(chunk), own[PAGES], routing[-1], *building, own[LIST])
         grid = (-(-chunk.n_rows // _STRETCH) * len(layout.tiles), planes.width + planes.has_tally)
         launch(
             *("add_rows", grid, own[PAGES], own[CODES], self._tiles[layout], len(layout.tiles)),
@@ -151,7 +151,7 @@ class CudaShard(CpuShard):
         return int(self._squares.get().view(np.int64)[0])
 
     def finish_tree(self, ending: Ending, values: Floats, marks: bool) -> None:
-        """Rows start again from the root, as some have gone on below their leaves."""
+        """Rows that have gone on below their leaves start again from the root."""
         splits, totals = ending.splits, self._device.zeros(8 * len(values))
         outputs = np.array([self._planes.output], np.int32)
         self._follow(splits, np.zeros(1, np.int64), outputs, values, marks, totals)
@@ -175,28 +175,30 @@ class CudaShard(CpuShard):
     ) -> None:
         """With `totals`, it counts the rows of a tree that has just been grown."""
         device, target, counts = self._device, MARKS if marks else MARGINS, totals is not None
-        trees = (device.upload(roots), device.upload(outputs), len(roots), device.upload(values))
+        lefts, resume_at = splits.nodes["left"][splits.chosen], np.zeros(len(values), np.int32)
+        resume_at[lefts], resume_at[lefts + 1] = lefts, lefts + 1
         for layout in self._rows.layouts:
-            routing = self._upload_routes(splits, layout)
+            *tree, leaves, resumed = device.upload(
+                *self._routing(splits, layout), roots, outputs, values, resume_at
+            )
             for chunk, own in self._rows.sweep(
                 layout, (CODES, target, *[ORDER] * counts), [target]
             ):
                 device.launch(
                     "follow_trees",
                     _grid(chunk),
-                    *(own[PAGES], own[CODES], *routing, *trees),
+                    *(own[PAGES], own[CODES], *tree, len(roots), leaves),
                     *(values.shape[1], self._state.n_outputs, own[MARGINS], marks, own[MARKS]),
-                    *(counts, own[ORDER], totals if counts else self._device_cells),
+                    *(counts, own[ORDER], resumed, totals if counts else self._device_cells),
                 )
 
     def count_rows(self, nodes: Ids) -> NDArray[np.int64]:
         return self._counts[nodes]
 
-    def _upload_routes(self, splits: Splits, layout: Layout) -> tuple[Any, ...]:
+    def _routing(self, splits: Splits, layout: Layout) -> tuple[Any, ...]:
         routes, tables = self._routes(splits, layout)
         routes["table"] -= routes["table"][:1].sum()
-        route_of = _positions(splits.chosen, len(splits.nodes))
-        return tuple(map(self._device.upload, (routes, np.frombuffer(tables, np.uint8), route_of)))
+        return routes, np.frombuffer(tables, np.uint8), _positions(splits.chosen, len(splits.nodes))
 
 
 def _grid(chunk: Chunk) -> tuple[int]:

@@ -62,11 +62,19 @@ def zeros(size, dtype):
     return Array(guarded[len(_GUARD) : -len(_GUARD)])
 
 
+def empty(size, dtype):
+    array = zeros(size, dtype)
+    array.content.fill(0x5A)
+    return array
+
+
 @functools.cache
 def _compile(code):
     exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"(?m)^KERNEL (\w+)", code))
     with tempfile.TemporaryDirectory() as folder:
         command = ["g++", "-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fPIC"]
+        # A GPU faults on a misaligned load.
+        command += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
         command += ["-include", Path(__file__).with_suffix(".h"), "-shared", "-o", f"{folder}/k.so"]
         subprocess.run([*command, "-xc++", "-"], input=code + exports, text=True, check=True)
         return ctypes.CDLL(f"{folder}/k.so")

@@ -23,13 +23,15 @@ def same_model(request, monkeypatch, tmp_path):
     if not HAS_CUPY:
         monkeypatch.setitem(sys.modules, "cupy", emulation)
     monkeypatch.setattr(layout, "MAX_PAGE_BYTES", 1)
+    # The tables have too few pages to leave the usual room.
+    monkeypatch.setattr(rows, "_CHUNKS_OF_ROOM", 4)
     start = rows.DeviceRows.__init__
 
-    def with_budget(self, own_device, state, budget, n_threads):
+    def with_budget(self, own_device, state, budget, resources):
         self._state = state
         page = sum(self._sizes(slice(0, 1)).values()) + 2_000
         pages = {"resident": 10**6, "half": 6, "streamed": 4}[request.param]
-        start(self, own_device, state, pages * page, n_threads)
+        start(self, own_device, state, pages * page, resources)
         assert bool(self._streamed) == (request.param != "resident")
         assert bool(self._resident) == (request.param != "streamed")
 
@@ -67,6 +69,14 @@ def test_leafwise_growth_with_sampling_constraints_and_watching(same_model):
         "min_child_samples": 40,
     }
     same_model(mixed_table(7_000), target="y", metrics="auc", **SAMPLING, **options)
+
+
+@pytest.mark.parametrize("n_columns", [1, 3, 8, 13])
+@pytest.mark.parametrize("same_model", ["resident"], indirect=True)
+def test_tiles_of_any_width_and_sums_that_carry(same_model, n_columns):
+    random = np.random.default_rng(n_columns)
+    matrix, weights = random.normal(size=(3_001, n_columns)), random.lognormal(0, 4, 3_001)
+    same_model(matrix, target=matrix.sum(axis=1), weight=weights, max_depth=6)
 
 
 def test_listed_and_long_codes(same_model):
@@ -119,19 +129,32 @@ def test_what_cannot_run_is_refused(monkeypatch):
 
 @pytest.mark.skipif(HAS_CUPY or sys.platform != "linux", reason="CuPy compiles them itself")
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_the_kernels_compile(architecture):
+def test_the_kernels_compile_and_keep_subnormal_numbers(architecture):
     (folder,) = importlib.util.find_spec("nvidia.cuda_nvrtc").submodule_search_locations
     ctypes.CDLL(next(Path(folder).glob("lib/libnvrtc-builtins.so.*")), ctypes.RTLD_GLOBAL)
     nvrtc, program = ctypes.CDLL(f"{folder}/lib/libnvrtc.so.12"), ctypes.c_void_p()
     source = device.kernel_source().encode()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels.cu", 0, None, None)
-    options = [each.encode() for each in (*device.COMPILE_OPTIONS, f"-arch={architecture}")]
-    status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * 9)(*options))
-    size = ctypes.c_size_t()
-    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
-    log = ctypes.create_string_buffer(size.value)
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert status == 0, log.value.decode()
+    # CuPy adds the last of these.
+    options = [*device.COMPILE_OPTIONS, f"-arch={architecture}", "-ftz=true"]
+    encoded = (ctypes.c_char_p * len(options))(*map(str.encode, options))
+
+    def text_of(name):
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{name}Size")(program, ctypes.byref(size))
+        text = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{name}")(program, text)
+        return text.value.decode()
+
+    assert nvrtc.nvrtcCompileProgram(program, len(options), encoded) == 0, text_of("ProgramLog")
+    assert "cvt.f64.f32" in text_of("PTX")
+    assert ".ftz" not in text_of("PTX")
+
+
+@pytest.mark.parametrize("same_model", ["resident"], indirect=True)
+def test_subnormal_gradients(same_model):
+    matrix = np.random.default_rng(0).normal(size=(7_000, 3))
+    same_model(matrix, target=matrix[:, 0] * 1e-39)
 
 
 @pytest.mark.parametrize("same_model", ["half"], indirect=True)
