@@ -244,3 +244,15 @@ def test_damaged_files_give_an_error_or_a_sound_model(tmp_path):
     assert 0 < n_refused < 120
     path.write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b" \r\n"))
     assert ooboost.import_model(path).n_rounds == 2
+
+
+def test_darts_weights_are_found_where_xgboost_3_4_saves_them(tmp_path):
+    frame, labels = rows_for()
+    booster, matrix = fit_xgboost(frame, labels, booster="dart", rate_drop=0.5)
+    saved = json.loads(booster.save_raw("json"))
+    own = saved["learner"]["gradient_booster"]
+    if "gbtree" in own:
+        model = own["gbtree"]["model"] | {"weight_drop": own["weight_drop"]}
+        saved["learner"]["gradient_booster"] = {"name": "gbtree", "model": model}
+    (tmp_path / "m.json").write_text(json.dumps(saved))
+    assert_close(ooboost.import_model(tmp_path / "m.json").predict(frame), booster.predict(matrix))

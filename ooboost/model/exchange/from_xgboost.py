@@ -43,7 +43,8 @@ def read_xgboost(content: bytes) -> Foreign:
     if int(sizes.get("num_target", 1)) > 1 or (n_outputs > 1) != (loss is Loss.multiclass):
         raise inexpressible("several targets")
     model = booster.get("gbtree", booster)["model"]
-    trees = _read_trees(model, n_outputs, booster.get("weight_drop"))
+    # XGBoost 3.2 saves DART's weights beside the model, and 3.4 inside it.
+    trees = _read_trees(model, n_outputs, booster.get("weight_drop") or model.get("weight_drop"))
     best = learner.get("attributes", {}).get("best_iteration")
     if best is not None and trees and int(best) < trees[-1].round:
         if "scikit_learn" in learner["attributes"]:
