@@ -91,7 +91,7 @@ class Device:
 
 def _as_argument(value: Any) -> Any:
     if isinstance(value, int):
-        return np.int64((value + 2**63) % 2**64 - 2**63)
+        return np.uint64(value % 2**64).view(np.int64)
     return np.float64(value) if isinstance(value, float) else value
 
 

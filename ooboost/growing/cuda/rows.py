@@ -194,7 +194,6 @@ class _Lane:
         sizes = {part: max(chunk.sizes[part] for chunk in chunks) for part in chunks[0].sizes}
         self.buffers = _allocate(device, sizes)
         self._pinned = {part: device.pinned(sizes[part]) for part in (PAGES, *PARTS) if sizes[part]}
-        self._addresses = {part: each.ctypes.data for part, each in self._pinned.items()}
         self._expected: tuple[Chunk, Collection[str]] | None = None
 
     def send(self, chunk: Chunk, parts: Collection[str]) -> None:
@@ -222,7 +221,7 @@ class _Lane:
     def _stage(self, chunk: Chunk, parts: Collection[str], to_host: bool) -> None:
         extents, runs = [], []
         for part in (each for each in parts if chunk.sizes[each]):
-            pinned = self._addresses[part]
+            pinned = self._pinned[part].ctypes.data
             for mapping, start, stop in self._state.extents(chunk.pages, part):
                 host = mapping.address + start
                 runs.append(

@@ -64,13 +64,14 @@ class CudaShard(CpuShard):
 
     def compute_gradients(self, recipe: Recipe, sample: Sample) -> Spreads:
         device, n_outputs = self._device, self._state.n_outputs
-        spreads, centers, chances = device.upload(
+        chances = sample.chances
+        spreads, centers, own_chances = device.upload(
             np.zeros((n_outputs, 2, _SPREAD_SIZE), np.int64),
             np.zeros(1) if recipe.centers is None else recipe.centers,
-            sample.chances,
+            chances,
         )
         rule = (int(recipe.rule), float(recipe.setting), float(recipe.positive_weight))
-        drawing = (sample.key, chances, len(sample.chances) * sample.is_partial)
+        drawing = (sample.key, own_chances, len(chances) * sample.is_partial)
         _, held, stop = self._state.fold or (0, 0, 0)
         reads = (MARGINS, LABELS, WEIGHTS, FOLDS, *[MARKS] * (recipe.rule == Loss.custom))
         for chunk, own in self._rows.sweep(None, reads, [MARKS]):
@@ -101,17 +102,19 @@ class CudaShard(CpuShard):
 
     def sum_nodes(self, splits: Splits, nodes: Ids, histograms: Histograms, slots: Ids) -> None:
         device, n_planes = self._device, self._planes.width + self._planes.has_tally
-        build_of, n_rows = _positions(nodes, len(splits.nodes)), np.zeros(len(nodes), np.int64)
+        positions, n_rows = _positions(nodes, len(splits.nodes)), np.zeros(len(nodes), np.int64)
         is_root = nodes[0] == 0
         reads = (CODES, MARKS) if is_root else (CODES, MARKS, ORDER)
         for index, layout in enumerate(self._rows.layouts):
             size = 16 * len(nodes) * n_planes * layout.n_cells
             self._device_cells[:size].fill(0)
-            *routing, totals = device.upload(*self._routing(splits, layout), build_of, n_rows)
+            *routing, build_of, totals = device.upload(
+                *self._routing(splits, layout), positions, n_rows
+            )
             for chunk, own in self._rows.sweep(layout, reads, [ORDER]):
                 if is_root:
                     self._plant(chunk, own)
-                self._add_chunk(chunk, own, routing, len(nodes), totals)
+                self._add_chunk(chunk, own, routing, build_of, len(nodes), totals)
             self._device_cells[:size].get(out=self._host_cells[:size])
             n_rows = totals.get().view(np.int64)
             cells = self._host_cells[:size].view(np.int64).reshape(len(nodes), n_planes, -1)
@@ -130,15 +133,16 @@ class CudaShard(CpuShard):
         chunk: Chunk,
         own: dict[str, Any],
         routing: list[Any],
+        build_of: Any,
         n_builds: int,
         totals: Any,
     ) -> None:
         launch, planes, fixed, layout = self._device.launch, self._planes, self._fixed, chunk.layout
-        building = (n_builds, own[ORDER], own[CURSORS])
+        building = (build_of, n_builds, own[ORDER], own[CURSORS])
         own[CURSORS].fill(0)
         launch("route_rows", _grid(chunk), own[PAGES], own[CODES], *routing, *building)
         launch("place_nodes", (1,), n_builds, own[CURSORS], totals)
-        launch("list_rows", _grid(chunk), own[PAGES], routing[-1], *building, own[LIST])
+        launch("list_rows", _grid(chunk), own[PAGES], *building, own[LIST])
         grid = (-(-chunk.n_rows // _STRETCH) * len(layout.tiles), planes.width + planes.has_tally)
         launch(
             *("add_rows", grid, own[PAGES], own[CODES], self._tiles[layout], len(layout.tiles)),
